@@ -1,0 +1,1 @@
+//! piwork's `.work` archives.

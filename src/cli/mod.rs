@@ -1,0 +1,80 @@
+//! The command line: arguments in, an exit status out.
+
+mod archive;
+mod mount;
+mod progress;
+mod query;
+mod report;
+mod workspace;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::Result;
+
+/// Mount an AI agent's workspace or .work archive, and search it through indexes/
+#[derive(Parser)]
+#[command(name = "workfs", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Mount(mount::Command),
+    #[command(flatten)]
+    Query(query::Command),
+    #[command(flatten)]
+    Report(report::Command),
+    #[command(flatten)]
+    Workspace(workspace::Command),
+    #[command(flatten)]
+    Archive(archive::Command),
+}
+
+/// How a command that did its work ended.
+enum Exit {
+    Success,
+    /// No match, a degraded workspace, an invalid archive or a difference.
+    Negative,
+    /// The status of a program that was run for the user.
+    Child(u8),
+}
+
+impl Exit {
+    fn success_if(positive: bool) -> Self {
+        if positive {
+            Self::Success
+        } else {
+            Self::Negative
+        }
+    }
+}
+
+/// Runs the command in the process's arguments. Only this function picks the exit status.
+pub fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(Exit::Success) => ExitCode::SUCCESS,
+        Ok(Exit::Negative) => ExitCode::from(1),
+        Ok(Exit::Child(status)) => ExitCode::from(status),
+        // The reader has what it wanted, as with `| head`.
+        Err(error) if error.errno() == libc::EPIPE => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("workfs: {error}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(command: Command) -> Result<Exit> {
+    match command {
+        Command::Mount(command) => command.run(),
+        Command::Query(command) => command.run(),
+        Command::Report(command) => command.run(),
+        Command::Workspace(command) => command.run(),
+        Command::Archive(command) => command.run(),
+    }
+}

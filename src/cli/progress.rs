@@ -1,0 +1,21 @@
+//! Progress bars. They go to stderr, and only when that is a terminal.
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// A bar that counts bytes and estimates the time left.
+pub fn bytes(doing: &'static str) -> ProgressBar {
+    bar(doing, "{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left")
+}
+
+/// A bar that counts files.
+pub fn files(doing: &'static str) -> ProgressBar {
+    bar(doing, "{msg} {wide_bar} {human_pos}/{human_len} files")
+}
+
+fn bar(doing: &'static str, template: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the templates above are valid");
+    ProgressBar::new(0)
+        .with_style(style)
+        .with_message(doing)
+        .with_finish(ProgressFinish::AndClear)
+}

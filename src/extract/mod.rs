@@ -1,0 +1,1 @@
+//! What does this file say? Pure functions from text to facts.

@@ -1,0 +1,1 @@
+//! Fleet Pi's `agent-workspace/` contract.
