@@ -1,0 +1,65 @@
+-- The catalog's own tables. Users query the views in catalog-views.sql instead.
+-- The catalog is a cache: a change to either file makes every index rebuild.
+
+-- Everything that was met in the source, but for the root and what lies in a skipped directory.
+CREATE TABLE entries (
+    id          INTEGER PRIMARY KEY,
+    -- The path's own bytes, even where they are not UTF-8.
+    path        TEXT NOT NULL UNIQUE,
+    kind        TEXT NOT NULL,      -- file, dir, symlink or special
+    -- 1 for the files that queries find, by name at least. Only these are classified.
+    indexed     INTEGER NOT NULL,
+    -- Why the entry is not indexed or, if it is, why its text is not. NULL if nothing is left out.
+    skipped     TEXT,
+    size        INTEGER NOT NULL,
+    mtime_ns    INTEGER NOT NULL,
+    sha256      BLOB,               -- NULL where the content was not read
+    category    TEXT,
+    path_type   TEXT,
+    temporary   INTEGER,
+    parser_kind TEXT,
+    title       TEXT,
+    summary     TEXT,
+    -- The rest is for the indexer alone.
+    coverage    INTEGER NOT NULL,
+    ino         INTEGER NOT NULL,
+    stamp       INTEGER NOT NULL,
+    pieces      BLOB NOT NULL
+);
+
+-- In the tables below, `ordinal` is the order of rows within one file, and lines count from 1.
+CREATE TABLE entry_sections (
+    entry INTEGER, ordinal INTEGER, line INTEGER, depth INTEGER, title TEXT,
+    PRIMARY KEY (entry, ordinal)
+) WITHOUT ROWID;
+
+CREATE TABLE entry_tasks (
+    entry INTEGER, ordinal INTEGER, line INTEGER, done INTEGER, text TEXT,
+    PRIMARY KEY (entry, ordinal)
+) WITHOUT ROWID;
+
+CREATE TABLE entry_tags (
+    entry INTEGER, ordinal INTEGER, line INTEGER, tag TEXT,
+    PRIMARY KEY (entry, ordinal)
+) WITHOUT ROWID;
+
+-- `candidate` and `alternative` are where the link may lead, judging by its text alone.
+CREATE TABLE entry_links (
+    entry INTEGER, ordinal INTEGER, line INTEGER, kind TEXT, target TEXT,
+    candidate TEXT, alternative TEXT,
+    PRIMARY KEY (entry, ordinal)
+) WITHOUT ROWID;
+
+CREATE TABLE entry_metadata (
+    entry INTEGER, ordinal INTEGER, key TEXT, value TEXT,
+    PRIMARY KEY (entry, ordinal)
+) WITHOUT ROWID;
+
+-- The text index's files. One exists only once it is listed here, so the catalog's commit is
+-- the commit of the whole index.
+CREATE TABLE segments (
+    id    INTEGER PRIMARY KEY,
+    docs  INTEGER NOT NULL,
+    crc   INTEGER NOT NULL,
+    stamp INTEGER NOT NULL
+);
