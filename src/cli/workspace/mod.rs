@@ -1,13 +1,134 @@
-//! The workspace commands.
+//! `init` and `health`.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anstyle::{AnsiColor, Style};
 
 use super::Exit;
-use crate::Result;
+use crate::escape::Escaped;
+use crate::tree::DirTree;
+use crate::workspace::{self, DIR_NAME, Health, Severity, Status};
+use crate::{Context, Error, Result};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Create a Fleet Pi workspace, or fill in what one lacks; nothing is overwritten
+    #[command(after_help = "Examples:
+  workfs init             make ./agent-workspace
+  workfs init --bridge    and let Pi load its skills, prompts and extensions")]
+    Init {
+        /// The workspace [default: the one around this directory, else ./agent-workspace]
+        dir: Option<PathBuf>,
+        /// Also list the workspace's pi/ directories in the project's .pi/settings.json
+        #[arg(long)]
+        bridge: bool,
+    },
+    /// Check a workspace against Fleet Pi's contract, changing nothing; exit 1 when degraded
+    #[command(after_help = "Examples:
+  workfs health
+  workfs health ~/project --json | jq -r '.diagnostics[].code'")]
+    Health {
+        /// The workspace [default: the one around this directory, else ./agent-workspace]
+        dir: Option<PathBuf>,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+}
 
 impl Command {
     pub(super) fn run(self) -> Result<Exit> {
-        match self {}
+        let mut out = anstream::stdout().lock();
+        let health = match self {
+            Self::Init { dir, bridge } => {
+                let dir = choose(dir)?;
+                init(&dir, bridge, &mut out)?;
+                let health = check(&dir)?;
+                if health.status == Status::Degraded {
+                    describe(&health, &mut out)?;
+                }
+                health
+            }
+            Self::Health { dir, json } => {
+                let health = check(&choose(dir)?)?;
+                if json {
+                    writeln!(out, "{}", serde_json::to_string_pretty(&health)?)?;
+                } else {
+                    describe(&health, &mut out)?;
+                }
+                health
+            }
+        };
+        Ok(Exit::success_if(health.status == Status::Ok))
     }
+}
+
+fn choose(dir: Option<PathBuf>) -> Result<PathBuf> {
+    let Some(dir) = dir else {
+        let around = workspace::enclosing(&std::env::current_dir()?);
+        return Ok(around.unwrap_or_else(|| DIR_NAME.into()));
+    };
+    let found = workspace::locate(&dir);
+    if found != dir {
+        writeln!(io::stderr(), "workfs: using {}", found.display())?;
+    }
+    Ok(found)
+}
+
+fn init(dir: &Path, bridge: bool, out: &mut impl Write) -> Result<()> {
+    let is_new = !dir.exists();
+    let created = workspace::bootstrap(dir)?;
+    // Before any output, so that a closed pipe cannot leave the job half done.
+    let linked = bridge.then(|| workspace::link_settings(dir)).transpose()?;
+    if is_new {
+        writeln!(out, "created a workspace in {}", dir.display())?;
+    } else if created.is_empty() {
+        writeln!(out, "nothing to create in {}", dir.display())?;
+    } else {
+        for path in created {
+            writeln!(out, "created {}", dir.join(path.as_path()).display())?;
+        }
+    }
+    for entry in linked.into_iter().flatten() {
+        writeln!(out, "added {entry} to .pi/settings.json")?;
+    }
+    Ok(())
+}
+
+fn check(dir: &Path) -> Result<Health> {
+    let shown = dir.display();
+    if !dir.is_dir() {
+        return Err(Error::invalid(if dir.exists() {
+            format!("{shown} is not a directory; for an archive, use `workfs inspect`")
+        } else {
+            format!("{shown} does not exist; name a workspace, or make one with `workfs init`")
+        }));
+    }
+    let root = dir.canonicalize()?;
+    let tree = DirTree::open(&root).with_context(|| format!("cannot open {shown}"))?;
+    Ok(workspace::health(&tree, &root))
+}
+
+fn describe(health: &Health, out: &mut impl Write) -> io::Result<()> {
+    let bold = |colour: AnsiColor| -> Style { colour.on_default().bold() };
+    for found in &health.diagnostics {
+        let (label, style) = match found.severity {
+            Severity::Error => ("error", bold(AnsiColor::Red)),
+            Severity::Warning => ("warning", bold(AnsiColor::Yellow)),
+            Severity::Note => ("note", bold(AnsiColor::Cyan)),
+        };
+        let (path, remedy) = (&found.path, &found.remedy);
+        let message = Escaped(found.message.as_bytes());
+        writeln!(out, "{style}{label}{style:#}: {path}: {message}; {remedy}")?;
+    }
+    let (verdict, style) = match health.status {
+        Status::Ok => ("ok", bold(AnsiColor::Green)),
+        Status::Degraded => ("degraded", bold(AnsiColor::Red)),
+    };
+    writeln!(
+        out,
+        "{style}{verdict}{style:#}: {}",
+        Escaped(health.root.as_bytes())
+    )
 }
