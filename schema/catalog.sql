@@ -24,8 +24,11 @@ CREATE TABLE entries (
     coverage    INTEGER NOT NULL,
     ino         INTEGER NOT NULL,
     stamp       INTEGER NOT NULL,
-    pieces      BLOB NOT NULL
+    pieces      BLOB NOT NULL,
+    link_name   TEXT                -- what wikilinks call the entry; NULL for a directory
 );
+
+CREATE INDEX entries_by_link_name ON entries (link_name) WHERE link_name IS NOT NULL;
 
 -- In the tables below, `ordinal` is the order of rows within one file, and lines count from 1.
 CREATE TABLE entry_sections (
@@ -43,10 +46,10 @@ CREATE TABLE entry_tags (
     PRIMARY KEY (entry, ordinal)
 ) WITHOUT ROWID;
 
--- `candidate` and `alternative` are where the link may lead, judging by its text alone.
+-- The last four columns say where the link may lead, judging by its text alone: see `extract::Link`.
 CREATE TABLE entry_links (
     entry INTEGER, ordinal INTEGER, line INTEGER, kind TEXT, target TEXT,
-    candidate TEXT, alternative TEXT,
+    candidate TEXT, alternative TEXT, name TEXT, within TEXT,
     PRIMARY KEY (entry, ordinal)
 ) WITHOUT ROWID;
 

@@ -1,0 +1,72 @@
+-- The catalog as users see it. docs/reports.md describes every column.
+-- `changes` is not here: it comes from the journal, through changes-view.sql.
+
+CREATE VIEW files AS
+SELECT path, category, path_type,
+       iif(temporary, 'temporary-files', 'canonical-files') AS source_of_truth,
+       parser_kind, title, summary, size, mtime_ns,
+       nullif(lower(hex(sha256)), '') AS sha256
+FROM entries WHERE indexed;
+
+CREATE VIEW sections AS
+SELECT path, line, depth, s.title FROM entry_sections s JOIN entries ON id = entry;
+
+CREATE VIEW tasks AS
+SELECT path, line, done, text FROM entry_tasks JOIN entries ON id = entry;
+
+CREATE VIEW tags AS
+SELECT DISTINCT path, tag FROM entry_tags JOIN entries ON id = entry;
+
+CREATE VIEW metadata AS
+SELECT path, key, value FROM entry_metadata JOIN entries ON id = entry;
+
+CREATE VIEW skipped AS
+SELECT path, kind, skipped AS reason FROM entries WHERE skipped IS NOT NULL;
+
+-- Internal: each link with the first of its candidates that exists.
+CREATE VIEW entry_links_resolved AS
+SELECT l.*, coalesce(
+    iif(l.candidate = '', '.', NULL),
+    (SELECT path FROM entries WHERE path = l.candidate),
+    (SELECT path FROM entries WHERE path = l.alternative),
+    CASE
+        WHEN l.name IS NULL THEN NULL
+        -- A wikilink takes the shortest path that has its name, below the directories it gives.
+        -- Here and below, rtrim(p, replace(p, '/', '')) is p up to its last slash.
+        WHEN l.kind = 'wiki' THEN (
+            SELECT path FROM entries
+            WHERE link_name = l.name AND instr(
+                '/' || lower(path),
+                '/' || lower(ltrim(rtrim(l.target, replace(l.target, '/', '')), './')))
+            ORDER BY length(path), path LIMIT 1)
+        -- A back-quoted name must be exact, and the only one of its kind.
+        ELSE (
+            SELECT iif(count(*) = 1, min(path), NULL) FROM (
+                SELECT path FROM entries
+                WHERE link_name = l.name AND 1 = instr(
+                    l.target, substr(path, 1 + length(rtrim(path, replace(path, '/', '')))))
+                LIMIT 2))
+    END) AS resolved
+FROM entry_links l;
+
+-- Internal: and whether it is broken. What lies behind a symlink or in a skipped directory is not
+-- known, so a link to there is given the benefit of the doubt.
+CREATE VIEW entry_links_judged AS
+SELECT l.*, CASE
+    WHEN l.within IS NULL OR l.resolved IS NOT NULL THEN 0
+    WHEN l.within != '' AND NOT EXISTS (SELECT 1 FROM entries WHERE path = l.within) THEN 0
+    ELSE NOT EXISTS (
+        WITH RECURSIVE above(dir) AS (
+            VALUES (l.candidate), (l.alternative)
+            UNION ALL
+            SELECT rtrim(rtrim(dir, replace(dir, '/', '')), '/') FROM above WHERE instr(dir, '/'))
+        SELECT 1 FROM above CROSS JOIN entries ON path = dir
+        WHERE skipped IS NOT NULL AND entries.kind != 'file')
+    END AS broken
+FROM entry_links_resolved l;
+
+-- Back-quoted text that leads nowhere, and need not, was no link.
+CREATE VIEW links AS
+SELECT path, line, target, resolved, l.kind, broken
+FROM entry_links_judged l JOIN entries ON id = entry
+WHERE l.kind != 'quoted' OR resolved IS NOT NULL OR broken;
