@@ -101,6 +101,12 @@ impl RelPath {
         self.below(dir).is_some()
     }
 
+    /// The first of all possible paths below this one, which then follow it without a gap. Names
+    /// such as `a.md` sort between `a` and those below `a`.
+    pub fn first_below(&self) -> Self {
+        self.join([1])
+    }
+
     /// The path's bytes.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0

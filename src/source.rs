@@ -1,1 +1,127 @@
-//! Sources.
+//! What is being mounted or searched: a directory or an archive.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::archive::{self, Archive};
+use crate::tree::{DirTree, Tree};
+use crate::workspace::{self, Layout};
+use crate::{Context, Digest, Error, RelPath, Result, dirs};
+
+/// An open directory or `.work` archive. All that differs between the two ends here.
+pub struct Source {
+    path: PathBuf,
+    backing: Backing,
+}
+
+enum Backing {
+    Dir(Arc<DirTree>),
+    Archive(Arc<Archive>),
+}
+
+impl Source {
+    /// Opens the directory or archive at `path`.
+    pub fn open(path: &Path) -> Result<Arc<Self>> {
+        let opening = || format!("cannot open {}", path.display());
+        let path = path.canonicalize().with_context(opening)?;
+        let backing = if path.is_dir() {
+            Backing::Dir(Arc::new(DirTree::open(&path).with_context(opening)?))
+        } else {
+            Backing::Archive(Arc::new(Archive::open(&path)?))
+        };
+        Ok(Arc::new(Self { path, backing }))
+    }
+
+    /// Where the source was when it was opened: absolute, and without symlinks.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The source's files.
+    pub fn tree(&self) -> &dyn Tree {
+        match &self.backing {
+            Backing::Dir(dir) => &**dir,
+            Backing::Archive(archive) => &**archive,
+        }
+    }
+
+    /// The directory, if the source is one.
+    pub fn dir(&self) -> Option<&Arc<DirTree>> {
+        match &self.backing {
+            Backing::Dir(dir) => Some(dir),
+            Backing::Archive(_) => None,
+        }
+    }
+
+    /// The archive, if the source is one.
+    pub fn archive(&self) -> Option<&Arc<Archive>> {
+        match &self.backing {
+            Backing::Dir(_) => None,
+            Backing::Archive(archive) => Some(archive),
+        }
+    }
+
+    /// Names the source's index and journal: a directory by its path, an archive by its content.
+    pub fn key(&self) -> String {
+        match &self.backing {
+            Backing::Dir(_) => format!("{:.32}", Digest::of(self.path.as_os_str().as_bytes())),
+            Backing::Archive(archive) => format!("{:.32}", archive.identity()),
+        }
+    }
+
+    /// Where the workspace contract lies in the tree.
+    pub fn layout(&self) -> Layout {
+        match &self.backing {
+            Backing::Dir(_) => Layout::default(),
+            Backing::Archive(archive) => Layout::of_archive(&**archive),
+        }
+    }
+
+    /// What `indexes/health.json` holds.
+    pub fn health(&self) -> Result<serde_json::Value> {
+        Ok(match &self.backing {
+            Backing::Dir(dir) => serde_json::to_value(workspace::health(&**dir, &self.path))?,
+            Backing::Archive(archive) => archive.health(),
+        })
+    }
+
+    /// Directories of the tree that are not the user's text, each with the reason.
+    pub fn excluded(&self) -> Vec<(RelPath, &'static str)> {
+        if self.archive().is_some() {
+            return vec![(
+                RelPath::root().join(archive::IMAGES_DIR),
+                "container images",
+            )];
+        }
+        // Indexing our own output would never end.
+        [dirs::cache(), dirs::state()]
+            .into_iter()
+            .filter_map(|dir| {
+                let dir = dir.ok()?;
+                dirs::create_private(&dir).ok()?;
+                let dir = dir.canonicalize().ok()?;
+                let inside = dir.strip_prefix(&self.path).ok()?;
+                RelPath::new(inside.as_os_str().as_bytes()).ok()
+            })
+            .map(|dir| (dir, "workfs's own data"))
+            .collect()
+    }
+
+    /// Fails if the directory is no longer where it was opened, since answers would then name
+    /// paths that lead elsewhere.
+    pub fn check_in_place(&self) -> Result<()> {
+        let Some(dir) = self.dir() else {
+            return Ok(());
+        };
+        // Looking at the path itself could lead into our own mount.
+        let now = std::fs::read_link(dir.proc_path())?;
+        if now == self.path {
+            return Ok(());
+        }
+        let (was, now) = (self.path.display(), now.display());
+        Err(Error::other(format!(
+            "{was} was moved or removed, and is now {now}; unmount it and mount it again"
+        )))
+    }
+}

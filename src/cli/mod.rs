@@ -1,10 +1,12 @@
 //! The command line: arguments in, an exit status out.
 
 mod archive;
+mod manual;
 mod mount;
 mod progress;
 mod query;
 mod report;
+mod target;
 mod workspace;
 
 use std::process::ExitCode;
@@ -13,9 +15,15 @@ use clap::{Parser, Subcommand};
 
 use crate::Result;
 
+const ABOUT: &str =
+    "Mount an AI agent's workspace or .work archive, and search it through indexes/.
+
+The exit status is 0 for success, 1 for a negative answer (no match, a degraded workspace, an \
+invalid archive, a difference) and 2 for an error.";
+
 /// Mount an AI agent's workspace or .work archive, and search it through indexes/
 #[derive(Parser)]
-#[command(name = "workfs", version, max_term_width = 100)]
+#[command(name = "workfs", version, max_term_width = 100, long_about = ABOUT)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -33,6 +41,8 @@ enum Command {
     Workspace(workspace::Command),
     #[command(flatten)]
     Archive(archive::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 /// How a command that did its work ended.
@@ -76,5 +86,6 @@ fn run(command: Command) -> Result<Exit> {
         Command::Report(command) => command.run(),
         Command::Workspace(command) => command.run(),
         Command::Archive(command) => command.run(),
+        Command::Manual(command) => command.run(),
     }
 }

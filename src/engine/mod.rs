@@ -1,1 +1,208 @@
-//! The only writer.
+//! Is the index fresh? The engine is its only writer, and hands out snapshots that are.
+//!
+//! A write marks its path dirty and never waits. A query first waits for inotify's queue to be
+//! drained, and then for one round of the worker if anything is dirty.
+
+mod backlog;
+mod provenance;
+mod status;
+mod worker;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use backlog::Backlog;
+pub use status::{IndexState, Status};
+pub(crate) use worker::without_panic;
+
+use crate::index::{Progress, Snapshot};
+use crate::journal::Writer;
+use crate::source::Source;
+use crate::watch::{Change, Watcher};
+use crate::{Cancel, Error, RelPath, Result};
+
+/// How soon a waiting query notices that it was cancelled.
+const CANCEL_CHECK: Duration = Duration::from_millis(25);
+
+/// How long an engine is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// For as long as a mount lasts. A directory is indexed at once, and watched.
+    Live,
+    /// For one command. Nothing is watched: the source is compared with the index once.
+    Once,
+}
+
+/// Keeps the index of one source fresh, on a thread of its own.
+pub struct Engine {
+    shared: Arc<Shared>,
+    worker: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// What the worker shares with those who write and ask.
+struct Shared {
+    source: Arc<Source>,
+    mode: Mode,
+    /// `None` where nothing is to be watched.
+    watcher: Option<Result<Watcher>>,
+    desk: Arc<Desk>,
+    progress: Progress,
+    closing: Cancel,
+}
+
+#[derive(Default)]
+struct Desk {
+    state: Mutex<State>,
+    work_arrived: Condvar,
+    round_ended: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    backlog: Backlog,
+    /// What the last round left; `None` before the first has ended.
+    outcome: Option<Result<Arc<Snapshot>>>,
+    rounds_begun: u64,
+    rounds_ended: u64,
+    /// Whether segments are being merged, which changes files but no answer.
+    compacting: bool,
+    /// Directories without a watch, which every query has to look at again.
+    unwatched: Vec<(RelPath, Error)>,
+    /// `None` for an archive, and before the first round.
+    journal: Option<Result<PathBuf>>,
+}
+
+impl Desk {
+    fn note(&self, path: &RelPath, written: bool, writer: Option<Writer>) {
+        if self.state.lock().backlog.note(path, written, writer) {
+            self.work_arrived.notify_one();
+        }
+    }
+}
+
+impl Engine {
+    /// Returns at once. Whatever goes wrong later is told by queries and by [`Engine::status`].
+    pub fn start(source: Arc<Source>, mode: Mode) -> Arc<Self> {
+        let desk = Arc::new(Desk::default());
+        let watcher = source.dir().filter(|_| mode == Mode::Live).map(|dir| {
+            let desk = desk.clone();
+            desk.state.lock().backlog.demand_all();
+            Watcher::new(dir.clone(), move |change| match change {
+                Change::Content(path) | Change::Name(path) => desk.note(&path, true, None),
+                Change::Metadata(path) => desk.note(&path, false, None),
+                Change::Lost => desk.note(&RelPath::root(), false, None),
+            })
+        });
+        let shared = Arc::new(Shared {
+            source,
+            mode,
+            watcher,
+            desk,
+            progress: Progress::default(),
+            closing: Cancel::default(),
+        });
+        let worker = Mutex::new(Some(worker::spawn(shared.clone())));
+        Arc::new(Self { shared, worker })
+    }
+
+    /// The source that is indexed.
+    pub fn source(&self) -> &Arc<Source> {
+        &self.shared.source
+    }
+
+    /// Says who changed `path` through a mount. It never waits for the indexer.
+    pub fn touched(&self, path: &RelPath, writer: Option<Writer>) {
+        self.shared.desk.note(path, true, writer);
+    }
+
+    /// A snapshot that shows every change that was complete before the call.
+    pub fn fresh(&self, cancel: &Cancel) -> Result<Arc<Snapshot>> {
+        let Shared {
+            source,
+            watcher,
+            desk,
+            closing,
+            ..
+        } = &*self.shared;
+        source.check_in_place()?;
+        let watched = watcher
+            .as_ref()
+            .is_none_or(|watcher| watcher.as_ref().is_ok_and(|it| it.barrier().is_ok()));
+
+        let mut guard = desk.state.lock();
+        let state = &mut *guard;
+        let in_round = state.rounds_begun > state.rounds_ended;
+        match &state.outcome {
+            _ if !watched => state.backlog.demand_all(),
+            // The round under way may find more directories that it cannot watch.
+            _ if in_round && watcher.is_some() => state.backlog.demand(),
+            _ if in_round => {}
+            None | Some(Err(_)) => state.backlog.demand_all(),
+            Some(Ok(snapshot)) if !state.compacting && !snapshot.is_intact() => {
+                state.backlog.demand_rebuild()
+            }
+            Some(Ok(_)) if !state.unwatched.is_empty() || matches!(state.journal, Some(Err(_))) => {
+                state.backlog.demand()
+            }
+            Some(Ok(_)) => {}
+        }
+        let mut awaited = state.rounds_begun;
+        if !state.backlog.is_empty() {
+            state.backlog.demand();
+            awaited += 1;
+            desk.work_arrived.notify_one();
+        }
+        while guard.rounds_ended < awaited {
+            cancel.check()?;
+            closing.check()?;
+            desk.round_ended.wait_for(&mut guard, CANCEL_CHECK);
+        }
+        guard.outcome.clone().expect("a round has ended")
+    }
+
+    /// Has the index thrown away and built again before the next answer.
+    pub fn rebuild(&self) {
+        self.shared.desk.state.lock().backlog.demand_rebuild();
+        self.shared.desk.work_arrived.notify_one();
+    }
+
+    /// The change journal, which an archive has not. Fails while it cannot be kept up to date.
+    pub fn journal_path(&self) -> Result<Option<PathBuf>> {
+        let mut state = self.shared.desk.state.lock();
+        state.backlog.history_was_read = true;
+        state.journal.clone().transpose()
+    }
+
+    /// Records the changes that are still pending, and returns once the index is closed.
+    pub fn close(&self) {
+        let Some(worker) = self.worker.lock().take() else {
+            return;
+        };
+        let Shared {
+            watcher,
+            desk,
+            closing,
+            ..
+        } = &*self.shared;
+        let is_built = matches!(desk.state.lock().outcome, Some(Ok(_)));
+        if is_built && watcher.is_some() {
+            // Who wrote the last changes is known only now.
+            let _ = self.fresh(&Cancel::default());
+        }
+        closing.cancel();
+        let state = desk.state.lock();
+        desk.work_arrived.notify_one();
+        drop(state);
+        let _ = worker.join();
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

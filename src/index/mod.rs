@@ -1,1 +1,377 @@
-//! The index.
+//! What is in the source, in a form that answers quickly? A cache, which can always be rebuilt.
+//!
+//! [`Index::reconcile`] compares some paths of a tree with what is known of them, reads what
+//! differs into new segments, and commits the catalog. Readers hold a [`Snapshot`].
+
+mod catalog;
+mod compact;
+mod entry;
+mod home;
+mod pieces;
+mod read;
+mod scan;
+mod skip;
+mod snapshot;
+mod stamp;
+pub mod text;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tantivy::BitSet;
+
+use catalog::Catalog;
+pub use entry::{Coverage, Entry, Piece, Place};
+use home::Home;
+pub use home::{Cleaned, clean};
+use read::{Job, Product, Reading};
+use scan::{Scan, Seen};
+use skip::Rules;
+pub use skip::tool_directory;
+pub use snapshot::{Owner, Shard, Snapshot, Text, Totals};
+use text::Segment;
+
+use crate::extract::Facts;
+use crate::source::Source;
+use crate::tree::Kind;
+use crate::workspace::ParserKind;
+use crate::{Cancel, Context, RelPath, Result};
+
+/// Of a larger file, only the name is indexed.
+pub const MAX_TEXT_BYTES: u64 = 256 << 20;
+
+/// `text` as its words are read: JSON is unescaped. No byte moves.
+pub fn readable(text: &[u8], parser: ParserKind) -> Cow<'_, [u8]> {
+    match parser {
+        ParserKind::Json | ParserKind::Jsonl | ParserKind::Manifest => text::words::unescape(text),
+        _ => text.into(),
+    }
+}
+
+/// How many files a reconciliation has to read, and has read.
+#[derive(Debug, Default)]
+pub struct Progress {
+    /// Files to read.
+    pub total: AtomicU64,
+    /// Files read.
+    pub done: AtomicU64,
+}
+
+/// One round of bringing the index up to date.
+pub struct Round<'a> {
+    /// Paths at or below which something may differ. Those marked `true` were written to, and are
+    /// read whatever their times say.
+    pub dirty: &'a FxHashMap<RelPath, bool>,
+    /// Called with directories before they are listed.
+    pub watch: &'a mut dyn FnMut(&[RelPath]),
+    /// Kept current as files are read.
+    pub progress: &'a Progress,
+    /// Ends the round early, with an error.
+    pub cancel: &'a Cancel,
+}
+
+/// The writer of one source's index. After any error it must be dropped and opened again.
+pub struct Index {
+    source: Arc<Source>,
+    rules: Rules,
+    catalog: Catalog,
+    current: Snapshot,
+    free_ids: Vec<u32>,
+    next_id: u32,
+    next_segment: AtomicU32,
+    /// Last, so that the lock outlives the catalog.
+    home: Home,
+}
+
+impl Index {
+    /// Opens the index of `source`, or starts an empty one if it is absent, damaged, outdated or
+    /// to be rebuilt. Its first round must have the root among its dirty paths.
+    pub fn open(source: Arc<Source>, briefly: bool, rebuild: bool) -> Result<Self> {
+        let home = Home::claim(&source, briefly)?;
+        let kept = (!rebuild).then(|| load(&source, &home));
+        let kept = kept.and_then(|kept| {
+            kept.inspect_err(|error| log::info!("rebuilding the index: {error}"))
+                .ok()
+        });
+        let (catalog, current) = match kept {
+            Some(kept) => kept,
+            None => {
+                home.keep_only(|_| false)?;
+                load(&source, &home)
+                    .with_context(|| format!("cannot write in {}", home.dir().display()))?
+            }
+        };
+        let next_id = current.id_limit() as u32;
+        let last_segment = current
+            .shards()
+            .map(|shard| shard.segment.record().id)
+            .max();
+        Ok(Self {
+            rules: Rules::new(&source, &current.layout().contract_root),
+            free_ids: (0..next_id)
+                .filter(|&id| current.by_id(id).is_none())
+                .collect(),
+            next_id,
+            next_segment: AtomicU32::new(last_segment.map_or(0, |id| id + 1)),
+            source,
+            catalog,
+            current,
+            home,
+        })
+    }
+
+    /// The index as it was last committed.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.current
+    }
+
+    /// Closes the index so that the next open is quick and can trust it.
+    pub fn close(self) -> Result<()> {
+        drop(self.current);
+        self.catalog.close()
+    }
+
+    /// Makes the index agree with the source at the dirty paths. Returns the paths that changed.
+    pub fn reconcile(&mut self, round: Round<'_>) -> Result<Vec<RelPath>> {
+        let source = self.source.clone();
+        let tops = scan::tops(&self.current, round.dirty.keys());
+        let scan = Scan {
+            tree: source.tree(),
+            rules: &mut self.rules,
+            watch: round.watch,
+            cancel: round.cancel,
+        };
+        let mut seen = scan.run(&tops)?;
+        seen.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+
+        let is_seen = |path: &RelPath| seen.binary_search_by(|seen| seen.path.cmp(path)).is_ok();
+        let known = tops.iter().flat_map(|top| self.current.subtree(top));
+        let mut gone: Vec<_> = known
+            .filter(|entry| !is_seen(&entry.path))
+            .cloned()
+            .collect();
+        let (mut entries, jobs) = self.compare(seen, round.dirty);
+        if gone.is_empty() && entries.is_empty() && jobs.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        self.catalog.begin()?;
+        for entry in &entries {
+            self.catalog.put(
+                entry,
+                Some(&Facts::default()),
+                self.current.entry(&entry.path).is_some(),
+            )?;
+        }
+        round.progress.done.store(0, Ordering::Relaxed);
+        round
+            .progress
+            .total
+            .store(jobs.len() as u64, Ordering::Relaxed);
+        let reading = Reading {
+            tree: source.tree(),
+            layout: &self.current.layout().clone(),
+            dir: self.home.dir(),
+            next_segment: &self.next_segment,
+            progress: round.progress,
+            cancel: round.cancel,
+        };
+        reading.run(&jobs, |product| {
+            match product {
+                Product::Segment(segment) => {
+                    self.catalog.put_segment(segment.record())?;
+                    self.current.add_segment(*segment);
+                }
+                Product::File(entry, facts) => {
+                    let old = self.current.entry(&entry.path);
+                    if old.is_none_or(|old| **old != entry) {
+                        self.catalog.put(&entry, facts.as_deref(), old.is_some())?;
+                        entries.push(entry);
+                    }
+                }
+                Product::Vanished(entry) => match self.current.entry(&entry.path) {
+                    Some(old) => gone.push(old.clone()),
+                    None => self.free_ids.push(entry.id),
+                },
+            }
+            Ok(())
+        })?;
+
+        let gone_paths = gone.iter().map(|entry| entry.path.clone());
+        let changed = gone_paths
+            .chain(entries.iter().map(|entry| entry.path.clone()))
+            .collect();
+        for entry in gone {
+            self.catalog.remove(entry.id)?;
+            self.current.remove(&entry)?;
+            self.free_ids.push(entry.id);
+        }
+        entries
+            .into_iter()
+            .try_for_each(|entry| self.current.put(entry))?;
+        self.commit()?;
+        Ok(changed)
+    }
+
+    /// Sorts what was seen into entries that differ and need no reading, and files to read.
+    fn compare(
+        &mut self,
+        seen: Vec<Seen>,
+        dirty: &FxHashMap<RelPath, bool>,
+    ) -> (Vec<Entry>, Vec<Job>) {
+        let (mut entries, mut jobs) = (Vec::new(), Vec::new());
+        for Seen {
+            path,
+            meta,
+            left_out,
+        } in seen
+        {
+            let old = self.current.entry(&path);
+            let is_read = meta.kind == Kind::File && left_out.is_none();
+            let looks_same = |old: &Arc<Entry>| old.stamp == stamp::of_source(&meta);
+            if is_read && old.is_some_and(looks_same) && dirty.get(&path) != Some(&true) {
+                continue;
+            }
+            let old = old.cloned();
+            let mut entry = Entry::bare(
+                path.clone(),
+                meta.kind,
+                self.current.layout().classify(&path),
+            );
+            entry.id = old.as_ref().map_or_else(|| self.new_id(), |old| old.id);
+            if let Some((coverage, reason)) = left_out {
+                entry.leave_out(coverage, reason);
+            }
+            if is_read {
+                jobs.push(Job { entry, meta, old });
+            } else if old.as_deref() != Some(&entry) {
+                entries.push(entry);
+            }
+        }
+        self.add_other_names(&mut jobs, &entries);
+        (entries, jobs)
+    }
+
+    /// inotify reports a write under one name only, but it changes every hard link.
+    fn add_other_names(&self, jobs: &mut Vec<Job>, replaced: &[Entry]) {
+        let linked = jobs.iter().filter(|job| job.meta.nlink > 1);
+        let inodes: FxHashSet<_> = linked.map(|job| job.meta.ino).collect();
+        if inodes.is_empty() {
+            return;
+        }
+        let taken: FxHashSet<_> = jobs
+            .iter()
+            .map(|job| &job.entry)
+            .chain(replaced)
+            .map(|entry| entry.id)
+            .collect();
+        for old in self
+            .current
+            .files()
+            .filter(|old| inodes.contains(&old.ino) && !taken.contains(&old.id))
+        {
+            if let Some(meta) = self
+                .source
+                .tree()
+                .stat(&old.path)
+                .ok()
+                .filter(|meta| meta.ino == old.ino)
+            {
+                let entry = Entry {
+                    id: old.id,
+                    ..Entry::bare(old.path.clone(), old.kind, old.class)
+                };
+                jobs.push(Job {
+                    entry,
+                    meta,
+                    old: Some(old.clone()),
+                });
+            }
+        }
+    }
+
+    fn new_id(&mut self) -> u32 {
+        self.free_ids.pop().unwrap_or_else(|| {
+            self.next_id += 1;
+            self.next_id - 1
+        })
+    }
+
+    /// Whether [`Index::compact`] has something to do.
+    pub fn wants_compacting(&self, idle: bool) -> bool {
+        !compact::choose(&self.current, idle).is_empty()
+    }
+
+    /// Does one merge of segments. Unless `idle`, it is a quick one or an overdue one.
+    pub fn compact(&mut self, idle: bool) -> Result<()> {
+        let id = self.next_segment.fetch_add(1, Ordering::Relaxed);
+        let shards = compact::choose(&self.current, idle);
+        let (mut parts, mut new_docs, mut owners) =
+            (Vec::new(), FxHashMap::default(), BTreeMap::new());
+        for shard in &shards {
+            let record = shard.segment.record();
+            let mut alive = BitSet::with_max_value(record.docs);
+            for (doc, owner) in (0..record.docs).filter_map(|doc| Some((doc, shard.owner(doc)?))) {
+                alive.insert(doc);
+                new_docs.insert((record.id, doc), new_docs.len() as u32);
+                owners.extend(
+                    self.current
+                        .by_id(owner.entry)
+                        .map(|entry| (owner.entry, entry.clone())),
+                );
+            }
+            parts.push((&*shard.segment, alive));
+        }
+        let merged = Segment::merge(self.home.dir(), id, &parts)?;
+        self.catalog.begin()?;
+        self.catalog.put_segment(merged.record())?;
+        self.current.add_segment(merged);
+        for old in owners.into_values() {
+            let mut entry = Entry::clone(&old);
+            for piece in &mut entry.pieces {
+                if let Some(&doc) = new_docs.get(&(piece.segment, piece.doc)) {
+                    (piece.segment, piece.doc) = (id, doc);
+                }
+            }
+            self.catalog.put(&entry, None, true)?;
+            self.current.put(entry)?;
+        }
+        self.commit()
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let dead = self.current.drop_dead_segments();
+        dead.iter()
+            .try_for_each(|&id| self.catalog.remove_segment(id))?;
+        self.catalog
+            .commit()
+            .with_context(|| format!("cannot write in {}", self.home.dir().display()))?;
+        for id in dead {
+            std::fs::remove_file(Segment::path(self.home.dir(), id))?;
+        }
+        self.current.mark_committed();
+        Ok(())
+    }
+}
+
+fn load(source: &Arc<Source>, home: &Home) -> Result<(Catalog, Snapshot)> {
+    let catalog = Catalog::open(home.dir())?;
+    let mut snapshot = Snapshot::empty(source.clone(), catalog.readers());
+    let mut listed = FxHashSet::default();
+    for record in catalog.segments()? {
+        let segment = Segment::open(home.dir(), record)?;
+        if segment.record() != record {
+            catalog.put_segment(segment.record())?;
+        }
+        snapshot.add_segment(segment);
+        listed.insert(Segment::path(home.dir(), record.id));
+    }
+    // A crash leaves segments that no commit came to list.
+    home.keep_only(|path| listed.contains(path) || path.extension() != Some("segment".as_ref()))?;
+    catalog.for_each_entry(&snapshot.layout().clone(), |entry| snapshot.put(entry))?;
+    snapshot.mark_committed();
+    Ok((catalog, snapshot))
+}

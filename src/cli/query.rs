@@ -1,0 +1,186 @@
+//! The commands that search and keep the index.
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+
+use super::Exit;
+use super::target::{SourceArg, Target, text_format};
+use crate::engine::Status;
+use crate::query::{Format, Grep, Question, Search};
+use crate::source::Source;
+use crate::{Result, index};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Find files by their words, best first
+    #[command(after_help = SEARCH_EXAMPLES)]
+    Search {
+        /// Words, "phrases", a OR b, -without, prefix*, typo~ and filters such as tag:NAME
+        #[arg(required = true, value_name = "QUERY")]
+        words: Vec<String>,
+        /// Match any of the words: for questions in plain language
+        #[arg(long)]
+        any: bool,
+        /// Show this many files; 0 is all [default: 50]
+        #[arg(short = 'n', long, value_name = "N")]
+        limit: Option<usize>,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Find every line that matches a regular expression
+    #[command(after_help = GREP_EXAMPLES)]
+    Grep {
+        /// In ripgrep's syntax
+        #[arg(value_name = "REGEX")]
+        pattern: String,
+        /// Match in any case
+        #[arg(short, long)]
+        ignore_case: bool,
+        /// Take REGEX as plain text
+        #[arg(short = 'F', long)]
+        fixed_strings: bool,
+        /// Match whole words only
+        #[arg(short, long)]
+        word_regexp: bool,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Bring the index up to date
+    #[command(after_help = "Examples:\n  workfs index -C ~/notes\n  workfs index --rebuild")]
+    Index {
+        /// Throw the index away first
+        #[arg(long)]
+        rebuild: bool,
+        #[command(flatten)]
+        source: SourceArg,
+    },
+    /// Delete cached indexes, but never the change journal
+    #[command(after_help = "Examples:\n  workfs clean\n  workfs clean team.work")]
+    Clean {
+        /// Only the index of this directory or .work file
+        source: Option<PathBuf>,
+    },
+}
+
+const SEARCH_EXAMPLES: &str = r#"Examples:
+  workfs search memory recall
+  workfs search '"memory recall" -draft section:plans'
+  workfs search --any why did we choose sqlite
+  workfs search task:open modified:7d -C team.work"#;
+
+const GREP_EXAMPLES: &str = r"Examples:
+  workfs grep 'ADR-\d+'
+  workfs grep -iw todo -C team.work";
+
+#[derive(clap::Args)]
+pub struct Listing {
+    /// Print one JSON object per line
+    #[arg(long)]
+    json: bool,
+    /// Print only the paths of matching files
+    #[arg(short = 'l', long, conflicts_with = "json")]
+    files_with_matches: bool,
+    #[command(flatten)]
+    source: SourceArg,
+}
+
+impl Listing {
+    fn print(self, question: Question) -> Result<Exit> {
+        let format = match self {
+            Self { json: true, .. } => Format::Json,
+            Self {
+                files_with_matches: true,
+                ..
+            } => Format::Paths,
+            _ => text_format(),
+        };
+        self.source.resolve()?.print(question, format)
+    }
+}
+
+impl Command {
+    pub(super) fn run(self) -> Result<Exit> {
+        match self {
+            Self::Search {
+                words,
+                any,
+                limit,
+                listing,
+            } => listing.print(Question::Search(Search {
+                query: words.join(" "),
+                any,
+                limit,
+            })),
+            Self::Grep {
+                pattern,
+                ignore_case,
+                fixed_strings: fixed,
+                word_regexp: word,
+                listing,
+            } => listing.print(Question::Grep(Grep {
+                pattern,
+                ignore_case,
+                fixed,
+                word,
+            })),
+            Self::Index { rebuild, source } => update(&source.resolve()?, rebuild),
+            Self::Clean { source } => clean(source),
+        }
+    }
+}
+
+fn update(target: &Target, rebuild: bool) -> Result<Exit> {
+    let mut answer = Vec::new();
+    target.ask(Question::Index { rebuild }, Format::Json, &mut answer)?;
+    let Status {
+        files,
+        skipped,
+        unreadable,
+        index_bytes,
+        error,
+        ..
+    } = serde_json::from_slice(&answer)?;
+    writeln!(
+        stdout(),
+        "{} indexed, {skipped} skipped; the index takes {}",
+        count(files, "file"),
+        ByteSize(index_bytes)
+    )?;
+    if unreadable > 0 {
+        eprintln!("workfs: {unreadable} unreadable; see indexes/views/skipped.txt");
+    }
+    if let Some(error) = error {
+        eprintln!("workfs: {error}");
+    }
+    Ok(Exit::Success)
+}
+
+fn clean(source: Option<PathBuf>) -> Result<Exit> {
+    let cleaned = match source {
+        None => index::clean(|_, _| true)?,
+        Some(path) if path.exists() => {
+            let source = Source::open(&Target::at(&path)?.source)?;
+            let wanted = source.key();
+            index::clean(|key, indexed| key == wanted || indexed == source.path())?
+        }
+        // The index of something that was deleted is the likeliest to be unwanted.
+        Some(path) => {
+            let path = std::path::absolute(path)?;
+            index::clean(|_, indexed| indexed.starts_with(&path))?
+        }
+    };
+    for source in &cleaned.in_use {
+        eprintln!(
+            "workfs: kept the index of {}, which is in use; unmount it first",
+            source.display()
+        );
+    }
+    writeln!(stdout(), "freed {}", ByteSize(cleaned.bytes))?;
+    Ok(Exit::Success)
+}
+
+fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

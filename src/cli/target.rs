@@ -1,0 +1,154 @@
+//! Which source does a command ask, and who answers: its running mount, or this process?
+
+use std::io::{self, IsTerminal, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::RecvTimeoutError;
+use tempfile::SpooledTempFile;
+
+use super::{Exit, progress};
+use crate::engine::{Engine, Mode};
+use crate::escape::Escaped;
+use crate::query::{self, Format, Outcome, Question, Request, Style};
+use crate::source::Source;
+use crate::{Cancel, Context, Error, Result, daemon, workspace};
+
+/// An answer beyond this size waits in an unlinked file.
+const IN_MEMORY: usize = 16 << 20;
+
+/// How often the progress bar is drawn, and how long a command runs before it first is.
+const PROGRESS_EVERY: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct SourceArg {
+    /// A directory or .work file [default: the workspace or mount around the current directory]
+    #[arg(short = 'C', value_name = "SOURCE")]
+    source: Option<PathBuf>,
+}
+
+/// A source, and where the user sees it.
+pub struct Target {
+    /// Canonical.
+    pub source: PathBuf,
+    /// The source itself, or a mount of it.
+    pub root: PathBuf,
+}
+
+impl SourceArg {
+    pub fn resolve(&self) -> Result<Target> {
+        if let Some(source) = &self.source {
+            return Target::at(source);
+        }
+        let cwd = std::env::current_dir().context("cannot find the current directory")?;
+        let mount = daemon::mount_around(&cwd);
+        let workspace = || {
+            workspace::enclosing(&cwd)
+                .or_else(|| Some(workspace::locate(&cwd)).filter(|dir| *dir != cwd))
+        };
+        match mount.map(|mount| Target {
+            source: mount.source,
+            root: mount.root,
+        }) {
+            Some(target) => Ok(target),
+            None => Target::at(&workspace().ok_or_else(|| {
+                Error::new(
+                    libc::ENOENT,
+                    "no workspace here or above; use -C . to take this directory as it is",
+                )
+            })?),
+        }
+    }
+}
+
+impl Target {
+    /// The source that `path` stands for.
+    pub fn at(path: &Path) -> Result<Self> {
+        let located = workspace::locate(path);
+        if located != path {
+            eprintln!("workfs: using {}", located.display());
+        }
+        let root = located
+            .canonicalize()
+            .with_context(|| format!("cannot open {}", path.display()))?;
+        let mount = daemon::mount_around(&root).filter(|mount| mount.root == root);
+        Ok(Self {
+            source: mount.map_or_else(|| root.clone(), |mount| mount.source),
+            root,
+        })
+    }
+
+    /// Prints the answer to `question`, and any notes on it.
+    pub fn print(&self, question: Question, format: Format) -> Result<Exit> {
+        // Only what was written for a terminal can hold colours to be stripped.
+        let outcome = match format {
+            Format::Terminal => self.ask(question, format, &mut anstream::stdout().lock())?,
+            _ => self.ask(question, format, &mut io::stdout().lock())?,
+        };
+        for note in &outcome.notes {
+            eprintln!("workfs: {}", Escaped(note.as_bytes()));
+        }
+        Ok(Exit::success_if(outcome.found))
+    }
+
+    /// Writes the answer to `question` to `out`.
+    pub fn ask(&self, question: Question, format: Format, out: &mut dyn Write) -> Result<Outcome> {
+        let cwd = std::env::current_dir().unwrap_or_else(|_| "/".into());
+        let style = Style {
+            format,
+            root: self.root.clone().into(),
+            cwd: Some(cwd.into()),
+        };
+        let request = Request { question, style };
+        let outcome = match daemon::ask(&self.source, &request, out)? {
+            Some(outcome) => outcome,
+            None => self.answer_here(&request, out)?,
+        };
+        out.flush()?;
+        Ok(outcome)
+    }
+
+    fn answer_here(&self, request: &Request, out: &mut dyn Write) -> Result<Outcome> {
+        let engine = Engine::start(Source::open(&self.source)?, Mode::Once);
+        // Other commands wait for the index, so it is closed before a pager can hold us up.
+        let mut answer = SpooledTempFile::new(IN_MEMORY);
+        let outcome = with_progress(&engine, || {
+            query::run(&engine, request, &mut answer, &Cancel::default())
+        })?;
+        engine.close();
+        answer.rewind()?;
+        io::copy(&mut answer, out)?;
+        Ok(outcome)
+    }
+}
+
+/// The format for lines: grouped on a terminal, and for programs otherwise.
+pub fn text_format() -> Format {
+    if io::stdout().is_terminal() {
+        Format::Terminal
+    } else {
+        Format::Text
+    }
+}
+
+fn with_progress<T>(engine: &Arc<Engine>, work: impl FnOnce() -> T) -> T {
+    if !io::stderr().is_terminal() {
+        return work();
+    }
+    let (working, done) = crossbeam_channel::bounded::<()>(0);
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let mut bar = None;
+            while done.recv_timeout(PROGRESS_EVERY) == Err(RecvTimeoutError::Timeout) {
+                if let Some((read, total)) = engine.progress() {
+                    let bar = bar.get_or_insert_with(|| progress::files("indexing"));
+                    bar.set_length(total);
+                    bar.set_position(read);
+                }
+            }
+        });
+        let _working = working;
+        work()
+    })
+}

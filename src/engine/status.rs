@@ -1,0 +1,100 @@
+//! How is the index doing?
+
+use std::fmt;
+use std::sync::atomic::Ordering;
+
+use serde::{Deserialize, Serialize};
+
+use super::Engine;
+
+/// Whether queries are answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IndexState {
+    /// The index is being built, and queries wait for it.
+    Indexing,
+    /// Queries are answered.
+    Ready,
+    /// Queries fail, for the reason in [`Status::error`].
+    Degraded,
+}
+
+impl fmt::Display for IndexState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What `indexes/status.json` holds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    /// Whether queries are answered.
+    pub state: IndexState,
+    /// Files that are indexed.
+    pub files: u64,
+    /// Changed paths and files that are not indexed yet.
+    pub pending: u64,
+    /// Entries in `views/skipped.txt`.
+    pub skipped: u64,
+    /// Those of them that could not be read.
+    pub unreadable: u64,
+    /// How changes are noticed: `inotify`, `none`, or `rescan` with the reason.
+    pub watcher: String,
+    /// False until a first index is complete. An archive's is built at its first query.
+    pub built: bool,
+    /// The index's size on disk.
+    pub index_bytes: u64,
+    /// Why the state is degraded, or why changes are not being recorded.
+    pub error: Option<String>,
+}
+
+impl Engine {
+    /// How many files the round under way has read, and of how many.
+    pub fn progress(&self) -> Option<(u64, u64)> {
+        let total = self.shared.progress.total.load(Ordering::Relaxed);
+        let read = self.shared.progress.done.load(Ordering::Relaxed);
+        (total > 0).then_some((read.min(total), total))
+    }
+
+    /// How the index is doing. It never waits for the indexer.
+    pub fn status(&self) -> Status {
+        let shared = &self.shared;
+        let misplaced = shared.source.check_in_place().err();
+        let state = shared.desk.state.lock();
+        let snapshot = state
+            .outcome
+            .as_ref()
+            .and_then(|outcome| outcome.as_ref().ok());
+        let failure = misplaced.or_else(|| state.outcome.clone()?.err());
+        let totals = snapshot
+            .map(|snapshot| snapshot.totals())
+            .unwrap_or_default();
+        let (read, to_read) = self.progress().unwrap_or_default();
+        let is_wanted = state.rounds_begun > 0 || state.backlog.demanded;
+        Status {
+            state: match snapshot {
+                _ if failure.is_some() => IndexState::Degraded,
+                None if is_wanted => IndexState::Indexing,
+                _ => IndexState::Ready,
+            },
+            files: if snapshot.is_some() {
+                totals.files
+            } else {
+                read
+            },
+            pending: state.backlog.dirty.len() as u64 + to_read - read,
+            skipped: totals.skipped,
+            unreadable: totals.unreadable,
+            watcher: match (&shared.watcher, state.unwatched.first()) {
+                (None, _) => "none".into(),
+                (Some(Err(error)), _) | (_, Some((_, error))) => format!("rescan: {error}"),
+                (Some(Ok(_)), None) => "inotify".into(),
+            },
+            built: snapshot.is_some(),
+            index_bytes: snapshot.map_or(0, |snapshot| snapshot.bytes_on_disk()),
+            error: failure
+                .or_else(|| state.journal.clone()?.err())
+                .map(|error| error.to_string()),
+        }
+    }
+}

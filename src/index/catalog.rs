@@ -1,0 +1,398 @@
+//! The SQLite catalog: entries, their facts, and the list of segments.
+
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{Connection, OpenFlags, Row, ToSql, params};
+
+use super::entry::{Coverage, Entry, Piece};
+use super::stamp;
+use super::text::SegmentRecord;
+use crate::extract::{self, Facts, LinkKind};
+use crate::tree::Kind;
+use crate::workspace::Layout;
+use crate::{Digest, Error, RelPath, Result};
+
+const SCHEMA: &str = concat!(
+    include_str!("../../schema/catalog.sql"),
+    include_str!("../../schema/catalog-views.sql"),
+);
+
+/// Raise this when the same file would be indexed differently.
+const FORMAT: u32 = 1;
+
+const FACT_TABLES: [&str; 5] = [
+    "DELETE FROM entry_sections WHERE entry = ?",
+    "DELETE FROM entry_tasks WHERE entry = ?",
+    "DELETE FROM entry_tags WHERE entry = ?",
+    "DELETE FROM entry_links WHERE entry = ?",
+    "DELETE FROM entry_metadata WHERE entry = ?",
+];
+
+const KINDS: [(Kind, &str); 4] = [
+    (Kind::File, "file"),
+    (Kind::Dir, "dir"),
+    (Kind::Symlink, "symlink"),
+    (Kind::Special, "special"),
+];
+
+/// A path is SQL text with exactly its bytes.
+impl ToSql for RelPath {
+    fn to_sql(&self, place: Assign) -> rusqlite::Result<()> {
+        ValueRef::Text(self.as_bytes()).to_sql(place)
+    }
+}
+
+impl rusqlite::types::FromSql for RelPath {
+    fn column_result(value: ValueRef<'_>) -> rusqlite::types::FromSqlResult<Self> {
+        Self::new(value.as_bytes()?).map_err(rusqlite::types::FromSqlError::other)
+    }
+}
+
+impl ToSql for LinkKind {
+    fn to_sql(&self, place: Assign) -> rusqlite::Result<()> {
+        self.as_str().to_sql(place)
+    }
+}
+
+/// The one connection that writes.
+pub struct Catalog {
+    db: Connection,
+    readers: Arc<Readers>,
+}
+
+impl Catalog {
+    /// Opens or creates the catalog in `dir`. Fails if it is outdated or was tampered with.
+    pub fn open(dir: &Path) -> Result<Self> {
+        let path = dir.join("catalog.sqlite");
+        let seal = path.with_extension("seal");
+        if let Ok(sealed) = std::fs::read(&seal) {
+            if sealed != stamp::of_paths(&[&path]).to_le_bytes() {
+                return Err(Error::other("the catalog changed while it was closed"));
+            }
+            std::fs::remove_file(seal)?;
+        }
+        let db = Connection::open(&path)?;
+        db.set_prepared_statement_cache_capacity(32);
+        let version = stamp::hash((SCHEMA, FORMAT, env!("CARGO_PKG_VERSION"))) as i32 | 1;
+        match pragma(&db, "user_version")? {
+            // Until the schema is there nothing can be lost, so it is not synced.
+            0 => db.execute_batch(&format!(
+                "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; BEGIN; {SCHEMA};
+                 PRAGMA user_version = {version}; PRAGMA application_id = {}; COMMIT;",
+                stamp::hash(std::time::SystemTime::now()) as i32
+            ))?,
+            found if found == version => {}
+            _ => return Err(Error::other("the index is from another version")),
+        }
+        db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8192; PRAGMA journal_size_limit = 4194304")?;
+        let readers = Arc::new(Readers {
+            log: path.with_extension("sqlite-wal"),
+            path,
+            build: pragma(&db, "application_id")?,
+            idle: Mutex::default(),
+        });
+        Ok(Self { db, readers })
+    }
+
+    /// Notes how the file looks once all is in it, so that the next open can tell if it was changed.
+    pub fn close(self) -> Result<()> {
+        let blocked: bool = self
+            .db
+            .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
+        if !blocked {
+            let path = &self.readers.path;
+            std::fs::write(
+                path.with_extension("seal"),
+                stamp::of_paths(&[path]).to_le_bytes(),
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn readers(&self) -> Arc<Readers> {
+        self.readers.clone()
+    }
+
+    pub fn begin(&self) -> Result<()> {
+        Ok(self.db.execute_batch("BEGIN")?)
+    }
+
+    pub fn commit(&self) -> Result<()> {
+        Ok(self.db.execute_batch("COMMIT")?)
+    }
+
+    pub fn segments(&self) -> Result<Vec<SegmentRecord>> {
+        let mut select = self
+            .db
+            .prepare("SELECT id, docs, crc, stamp FROM segments")?;
+        let records = select.query_map([], |row| {
+            let (id, docs, crc, stamp) = row.try_into()?;
+            Ok(SegmentRecord {
+                id,
+                docs,
+                crc,
+                stamp,
+            })
+        })?;
+        Ok(records.collect::<rusqlite::Result<_>>()?)
+    }
+
+    pub fn put_segment(&self, record: SegmentRecord) -> Result<()> {
+        let values = params![record.id, record.docs, record.crc, record.stamp];
+        self.execute("REPLACE INTO segments VALUES (?, ?, ?, ?)", values)
+    }
+
+    pub fn remove_segment(&self, id: u32) -> Result<()> {
+        self.execute("DELETE FROM segments WHERE id = ?", params![id])
+    }
+
+    pub fn for_each_entry(
+        &self,
+        layout: &Layout,
+        mut take: impl FnMut(Entry) -> Result<()>,
+    ) -> Result<()> {
+        let mut select = self.db.prepare(
+            "SELECT id, path, kind, coverage, skipped, size, mtime_ns, ino, sha256, title, stamp, pieces
+             FROM entries",
+        )?;
+        select
+            .query_and_then([], |row| entry_from(row, layout))?
+            .try_for_each(|entry| take(entry?))
+    }
+
+    /// Adds or updates an entry. Without `facts`, those that it had stay.
+    pub fn put(&self, entry: &Entry, facts: Option<&Facts>, replaces: bool) -> Result<()> {
+        let class = Some(entry.class).filter(|_| entry.is_indexed());
+        let pieces: Vec<u8> = entry
+            .pieces
+            .iter()
+            .flat_map(|piece| piece.to_bytes())
+            .collect();
+        self.execute(
+            "INSERT INTO entries (id, path, kind, indexed, skipped, size, mtime_ns, sha256, category,
+                 path_type, temporary, parser_kind, title, summary, coverage, ino, stamp, pieces, link_name)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19)
+             ON CONFLICT (id) DO UPDATE SET kind = ?3, indexed = ?4, skipped = ?5, size = ?6,
+                 mtime_ns = ?7, sha256 = ?8, category = ?9, path_type = ?10, temporary = ?11,
+                 parser_kind = ?12, title = ?13, summary = iif(?20, ?14, summary), coverage = ?15,
+                 ino = ?16, stamp = ?17, pieces = ?18, link_name = ?19",
+            params![
+                entry.id,
+                entry.path,
+                KINDS.iter().find(|(kind, _)| *kind == entry.kind).map(|(_, name)| name),
+                entry.is_indexed(),
+                entry.skipped,
+                entry.size as i64,
+                entry.mtime_ns,
+                entry.digest.map(|digest| digest.0),
+                class.map(|class| class.category.as_str()),
+                class.map(|class| class.path_type.as_str()),
+                class.map(|class| class.temporary),
+                class.map(|class| class.parser.as_str()),
+                entry.title,
+                facts.and_then(|facts| facts.summary.as_deref()),
+                entry.coverage as u8,
+                entry.ino as i64,
+                entry.stamp,
+                pieces,
+                (entry.kind != Kind::Dir).then(|| extract::link_name(entry.path.name())),
+                facts.is_some(),
+            ],
+        )?;
+        if let Some(facts) = facts {
+            if replaces {
+                self.remove_facts(entry.id)?;
+            }
+            self.insert_facts(entry.id, facts)?;
+        }
+        Ok(())
+    }
+
+    pub fn remove(&self, id: u32) -> Result<()> {
+        self.remove_facts(id)?;
+        self.execute("DELETE FROM entries WHERE id = ?", params![id])
+    }
+
+    fn remove_facts(&self, id: u32) -> Result<()> {
+        FACT_TABLES
+            .iter()
+            .try_for_each(|delete| self.execute(delete, params![id]))
+    }
+
+    fn insert_facts(&self, id: u32, facts: &Facts) -> Result<()> {
+        self.insert(
+            "INSERT INTO entry_sections VALUES (?, ?, ?, ?, ?)",
+            id,
+            &facts.sections,
+            |section| [&section.line, &section.depth, &section.title],
+        )?;
+        self.insert(
+            "INSERT INTO entry_tasks VALUES (?, ?, ?, ?, ?)",
+            id,
+            &facts.tasks,
+            |task| [&task.line, &task.done, &task.text],
+        )?;
+        self.insert(
+            "INSERT INTO entry_tags VALUES (?, ?, ?, ?)",
+            id,
+            &facts.tags,
+            |tag| [&tag.line, &tag.name],
+        )?;
+        self.insert(
+            "INSERT INTO entry_links VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            id,
+            &facts.links,
+            |link| {
+                [
+                    &link.line,
+                    &link.kind,
+                    &link.target,
+                    &link.path,
+                    &link.alternative,
+                    &link.name,
+                    &link.within,
+                ]
+            },
+        )?;
+        self.insert(
+            "INSERT INTO entry_metadata VALUES (?, ?, ?, ?)",
+            id,
+            &facts.metadata,
+            |(key, value)| [key, value],
+        )
+    }
+
+    /// Runs `sql` with the entry's id, an ordinal and the values of each row.
+    fn insert<T, const N: usize>(
+        &self,
+        sql: &str,
+        id: u32,
+        rows: &[T],
+        values: fn(&T) -> [&dyn ToSql; N],
+    ) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let mut insert = self.db.prepare_cached(sql)?;
+        for (ordinal, row) in rows.iter().enumerate() {
+            let keys: [&dyn ToSql; 2] = [&id, &ordinal];
+            insert.execute(rusqlite::params_from_iter(
+                keys.into_iter().chain(values(row)),
+            ))?;
+        }
+        Ok(())
+    }
+
+    fn execute(&self, sql: &str, values: &[&dyn ToSql]) -> Result<()> {
+        self.db.prepare_cached(sql)?.execute(values)?;
+        Ok(())
+    }
+}
+
+fn pragma(db: &Connection, name: &str) -> Result<i32> {
+    Ok(db.pragma_query_value(None, name, |row| row.get(0))?)
+}
+
+fn entry_from(row: &Row<'_>, layout: &Layout) -> Result<Entry> {
+    let damaged = || Error::other("the catalog is damaged");
+    let bytes = |column| {
+        row.get_ref(column)
+            .ok()
+            .and_then(|value| value.as_bytes().ok())
+            .ok_or_else(damaged)
+    };
+    let path: RelPath = row.get(1)?;
+    let kind = bytes(2)?;
+    let (kind, _) = KINDS
+        .iter()
+        .find(|(_, name)| name.as_bytes() == kind)
+        .ok_or_else(damaged)?;
+    let mut entry = Entry {
+        id: row.get(0)?,
+        coverage: *Coverage::ALL
+            .get(row.get::<_, usize>(3)?)
+            .ok_or_else(damaged)?,
+        skipped: row.get(4)?,
+        size: row.get::<_, i64>(5)? as u64,
+        mtime_ns: row.get(6)?,
+        ino: row.get::<_, i64>(7)? as u64,
+        digest: row.get::<_, Option<[u8; 32]>>(8)?.map(Digest),
+        title: row.get(9)?,
+        stamp: row.get(10)?,
+        ..Entry::bare(path.clone(), *kind, layout.classify(&path))
+    };
+    entry.set_pieces(
+        bytes(11)?
+            .as_chunks()
+            .0
+            .iter()
+            .map(Piece::from_bytes)
+            .collect(),
+    );
+    Ok(entry)
+}
+
+/// Read-only connections to one build of the catalog.
+pub struct Readers {
+    path: PathBuf,
+    log: PathBuf,
+    /// Tells this catalog from one that a rebuild is filling at the same path.
+    build: i32,
+    idle: Mutex<Vec<Connection>>,
+}
+
+impl Readers {
+    pub fn open(&self) -> Result<Connection> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        match Connection::open_with_flags(&self.path, flags) {
+            Ok(db) if pragma(&db, "application_id")? == self.build => Ok(db),
+            _ => Err(Error::new(
+                libc::ESTALE,
+                "the catalog was replaced or removed",
+            )),
+        }
+    }
+
+    pub fn borrow(&self) -> Result<impl Deref<Target = Connection>> {
+        let idle = self.idle.lock().pop();
+        let db = Some(idle.map_or_else(|| self.open(), Ok)?);
+        Ok(Borrowed { db, pool: self })
+    }
+
+    pub fn stamp(&self) -> i64 {
+        stamp::of_paths(&[&self.path, &self.log])
+    }
+
+    pub fn bytes(&self) -> u64 {
+        [&self.path, &self.log]
+            .iter()
+            .filter_map(|path| Some(path.metadata().ok()?.len()))
+            .sum()
+    }
+}
+
+struct Borrowed<'a> {
+    db: Option<Connection>,
+    pool: &'a Readers,
+}
+
+impl Deref for Borrowed<'_> {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        self.db.as_ref().expect("it is taken only on drop")
+    }
+}
+
+impl Drop for Borrowed<'_> {
+    fn drop(&mut self) {
+        let mut idle = self.pool.idle.lock();
+        if idle.len() < 4 {
+            idle.extend(self.db.take());
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! Reads files into entries, facts and segments, on several threads.
+
+use std::io::{self, Read};
+use std::panic::catch_unwind;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::thread;
+
+use bstr::ByteSlice;
+use bytesize::ByteSize;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::entry::{Coverage, Entry, Piece};
+use super::pieces::Pieces;
+use super::text::terms::Zone;
+use super::text::{Builder, HEADING_STRIDE, Segment};
+use super::{MAX_TEXT_BYTES, Progress, stamp};
+use crate::extract::{self, Facts};
+use crate::tree::{Meta, Reader, Tree};
+use crate::workspace::{Layout, ParserKind};
+use crate::{Cancel, Error, Hasher, RelPath, Result};
+
+/// Each thread holds a segment in memory, so more of them would cost more than they gain.
+const MAX_THREADS: usize = 6;
+
+/// Less text than this is not worth another thread and its segment.
+const BYTES_PER_THREAD: u64 = 512 << 10;
+
+/// A file to read.
+pub struct Job {
+    /// With its id, path and class.
+    pub entry: Entry,
+    pub meta: Meta,
+    pub old: Option<Arc<Entry>>,
+}
+
+/// What reading brings.
+pub enum Product {
+    /// A file, with its facts unless they are those of the old entry.
+    File(Entry, Option<Box<Facts>>),
+    /// A file that was gone by the time it was opened.
+    Vanished(Entry),
+    /// Holds pieces of files that were sent before.
+    Segment(Box<Segment>),
+}
+
+/// What the reading threads share.
+pub struct Reading<'a> {
+    pub tree: &'a dyn Tree,
+    pub layout: &'a Layout,
+    pub dir: &'a Path,
+    pub next_segment: &'a AtomicU32,
+    pub progress: &'a Progress,
+    pub cancel: &'a Cancel,
+}
+
+impl Reading<'_> {
+    /// Does all `jobs`, and hands what they bring to `take` on the calling thread.
+    pub fn run(&self, jobs: &[Job], mut take: impl FnMut(Product) -> Result<()>) -> Result<()> {
+        let bytes: u64 = jobs
+            .iter()
+            .map(|job| job.meta.size.min(MAX_TEXT_BYTES) + 1024)
+            .sum();
+        let cores = || {
+            thread::available_parallelism()
+                .map_or(1, usize::from)
+                .min(MAX_THREADS)
+        };
+        let threads = match bytes / BYTES_PER_THREAD {
+            0 | 1 => 1,
+            worthwhile => cores().min(worthwhile as usize),
+        };
+        // Larger segments for larger jobs keep their number, and so each query's cost, in bounds.
+        let segment_bytes = (bytes / 32).clamp(8 << 20, 48 << 20) as usize;
+        let next_job = AtomicUsize::new(0);
+        let work = |emit: &mut dyn FnMut(Product) -> Result<()>| {
+            let mut worker = Worker {
+                reading: self,
+                builder: None,
+                segment_bytes,
+                emit,
+            };
+            while let Some(job) = jobs.get(next_job.fetch_add(1, Ordering::Relaxed)) {
+                worker.file(job)?;
+                self.progress.done.fetch_add(1, Ordering::Relaxed);
+            }
+            worker.flush()
+        };
+        if threads == 1 {
+            return work(&mut take);
+        }
+        // Products travel in batches, since waking the receiver for each would cost more than it does.
+        let (sender, batches) = crossbeam_channel::bounded(16);
+        thread::scope(|scope| {
+            for sender in std::iter::repeat_n(sender, threads) {
+                scope.spawn(move || {
+                    let mut batch = Vec::new();
+                    let done = work(&mut |product| {
+                        batch.push(product);
+                        if batch.len() == 128 {
+                            sender
+                                .send(Ok(std::mem::take(&mut batch)))
+                                .map_err(Error::other)?;
+                        }
+                        Ok(())
+                    });
+                    let _ = sender.send(done.map(|()| batch));
+                });
+            }
+            batches
+                .into_iter()
+                .try_for_each(|batch| batch?.into_iter().try_for_each(&mut take))
+        })
+    }
+}
+
+struct Worker<'a> {
+    reading: &'a Reading<'a>,
+    builder: Option<Builder>,
+    segment_bytes: usize,
+    emit: &'a mut dyn FnMut(Product) -> Result<()>,
+}
+
+/// Whose fault a failure is: one file's, or that of the whole index.
+enum Fault {
+    File(io::Error),
+    Index(Error),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::File(error)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Index(error)
+    }
+}
+
+impl Worker<'_> {
+    fn file(&mut self, job: &Job) -> Result<()> {
+        let mut entry = job.entry.clone();
+        entry.size = job.meta.size;
+        entry.mtime_ns = job.meta.mtime_ns.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+        entry.ino = job.meta.ino;
+        entry.stamp = stamp::before_reading(&job.meta);
+        let facts = match self.content(job, &mut entry) {
+            Ok(facts) => facts,
+            Err(Fault::Index(error)) => return Err(error),
+            Err(Fault::File(error)) if super::scan::is_gone(&error) => {
+                return (self.emit)(Product::Vanished(entry));
+            }
+            Err(Fault::File(error)) => {
+                entry.leave_out(
+                    Coverage::Unreadable,
+                    format!("unreadable: {}", Error::from(error)),
+                );
+                (entry.stamp, entry.digest) = (stamp::UNTRUSTED, None);
+                self.name_only(job, &mut entry)?
+            }
+        };
+        (self.emit)(Product::File(entry, facts))
+    }
+
+    fn content(&mut self, job: &Job, entry: &mut Entry) -> Result<Option<Box<Facts>>, Fault> {
+        let oversize = job.meta.size > MAX_TEXT_BYTES;
+        // A file that outgrows the limit while it is read comes back with an event of its own.
+        let file = Reader::new(self.reading.tree.open(&entry.path)?).take(MAX_TEXT_BYTES);
+        let hasher = (job.meta.digest.is_none() && !oversize).then(Hasher::default);
+        let mut file = Hashing { file, hasher };
+        let mut pieces = Pieces::new(&mut file);
+        let facts = if pieces.is_binary()? {
+            entry.leave_out(Coverage::Binary, "binary");
+            self.name_only(job, entry)?
+        } else if oversize {
+            entry.leave_out(
+                Coverage::Oversize,
+                format!("over {}", ByteSize(MAX_TEXT_BYTES)),
+            );
+            self.name_only(job, entry)?
+        } else {
+            self.text(job, entry, &mut pieces)?
+        };
+        if file.hasher.is_some() && entry.coverage == Coverage::Binary {
+            io::copy(
+                &mut io::BufReader::with_capacity(256 << 10, &mut file),
+                &mut io::sink(),
+            )?;
+        }
+        entry.digest = job.meta.digest.or(file.hasher.map(Hasher::finish));
+        Ok(facts)
+    }
+
+    fn name_only(&mut self, job: &Job, entry: &mut Entry) -> Result<Option<Box<Facts>>> {
+        let facts = facts_of(self.reading.layout, &entry.path, b"");
+        entry.title = Some(facts.title.as_str().into());
+        if let Some(old) = job
+            .old
+            .as_ref()
+            .filter(|old| old.is_indexed() && old.coverage != Coverage::Whole)
+        {
+            entry.set_pieces(old.pieces.to_vec());
+            return Ok(None);
+        }
+        let (piece, builder) = self.add(b"", 0, ParserKind::Text)?;
+        add_head(builder, entry, &facts);
+        entry.set_pieces(vec![piece]);
+        Ok(Some(Box::new(facts)))
+    }
+
+    fn text(
+        &mut self,
+        job: &Job,
+        entry: &mut Entry,
+        source: &mut Pieces<impl Read>,
+    ) -> Result<Option<Box<Facts>>, Fault> {
+        let (layout, parser) = (self.reading.layout, entry.class.parser);
+        let old = job
+            .old
+            .as_ref()
+            .filter(|old| old.coverage == Coverage::Whole);
+        let mut old_pieces = old.into_iter().flat_map(|old| &old.pieces);
+        let (mut pieces, mut for_facts, mut unchanged) = (Vec::new(), Vec::new(), true);
+        let mut new_facts = None;
+        while let Some((text, last)) = source.next_piece()? {
+            self.reading.cancel.check()?;
+            if parser == ParserKind::Markdown || for_facts.len() < extract::HEAD {
+                for_facts.extend_from_slice(text);
+            }
+            let hash = xxh3_64_with_seed(text, last.into());
+            let same = old_pieces.next().filter(|old| old.hash == hash);
+            unchanged &= same.is_some();
+            // The last piece also carries the title and headings, which any change may touch.
+            if let Some(&piece) = same.filter(|_| unchanged || !last) {
+                pieces.push(piece);
+                continue;
+            }
+            let (piece, builder) = self.add(text, hash, parser)?;
+            pieces.push(piece);
+            if last {
+                let facts = facts_of(layout, &entry.path, &for_facts);
+                add_head(builder, entry, &facts);
+                new_facts = Some(Box::new(facts));
+            }
+        }
+        entry.title = match &new_facts {
+            Some(facts) => Some(facts.title.as_str().into()),
+            None => old.and_then(|old| old.title.clone()),
+        };
+        entry.set_pieces(pieces);
+        Ok(new_facts)
+    }
+
+    fn add(&mut self, text: &[u8], hash: u64, parser: ParserKind) -> Result<(Piece, &mut Builder)> {
+        if self
+            .builder
+            .as_ref()
+            .is_some_and(|builder| builder.text_bytes() >= self.segment_bytes)
+        {
+            self.flush()?;
+        }
+        let builder = match &mut self.builder {
+            Some(builder) => builder,
+            none => none.insert(Builder::new(
+                self.reading.next_segment.fetch_add(1, Ordering::Relaxed),
+            )?),
+        };
+        let (doc, lines, positions) = builder.add(text, &super::readable(text, parser))?;
+        Ok((
+            Piece {
+                segment: builder.id(),
+                doc,
+                lines,
+                positions,
+                hash,
+            },
+            builder,
+        ))
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        match self.builder.take() {
+            Some(builder) => {
+                (self.emit)(Product::Segment(builder.finish(self.reading.dir)?.into()))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// A parser's panic costs the file its facts, and nothing else.
+fn facts_of(layout: &Layout, path: &RelPath, text: &[u8]) -> Facts {
+    catch_unwind(|| extract::facts(layout, path, &text.to_str_lossy())).unwrap_or_default()
+}
+
+fn add_head(builder: &mut Builder, entry: &Entry, facts: &Facts) {
+    builder.add_to_zone(Zone::Name, entry.path.name(), 0);
+    builder.add_to_zone(Zone::Title, facts.title.as_bytes(), 0);
+    let mut next = 0;
+    for section in &facts.sections {
+        let start = next.max(section.line.saturating_mul(HEADING_STRIDE));
+        // The gap keeps a phrase within one heading.
+        next = builder
+            .add_to_zone(Zone::Heading, section.title.as_bytes(), start)
+            .saturating_add(1);
+    }
+}
+
+/// Hashes the bytes that pass, before any decoding.
+struct Hashing {
+    file: io::Take<Reader>,
+    hasher: Option<Hasher>,
+}
+
+impl Read for Hashing {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read(buffer)?;
+        if count == 0 {
+            // The readers above ask again at the end, and each time would be a system call.
+            self.file.set_limit(0);
+        }
+        if let Some(hasher) = &mut self.hasher {
+            hasher.update(&buffer[..count]);
+        }
+        Ok(count)
+    }
+}

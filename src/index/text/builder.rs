@@ -1,0 +1,296 @@
+//! Turns pieces of text into one segment.
+//!
+//! tantivy's own writer hashes every word and trigram into an arena. Here a word costs one lookup
+//! and a trigram none; a counting sort then feeds tantivy's serialiser.
+
+use std::io::Write;
+use std::ops::Range;
+use std::path::Path;
+
+use bstr::ByteSlice;
+use rustc_hash::FxHashMap;
+use tantivy::directory::{RamDirectory, TerminatingWrite, WritePtr};
+use tantivy::fieldnorm::FieldNormsSerializer;
+use tantivy::index::SegmentComponent;
+use tantivy::postings::InvertedIndexSerializer;
+use tantivy::store::StoreWriter;
+
+use super::bundle::{self, TRIGRAMS, WORDS};
+use super::terms::{self, Zone};
+use super::{Segment, stored, trigrams, words};
+use crate::Result;
+
+/// A heading's words are given positions from its line number times this, so they name the line.
+pub const HEADING_STRIDE: u32 = 16;
+
+/// Runs up to this length are remembered with the terms that they gave.
+const SHORT_RUN: usize = 16;
+
+/// A segment under construction.
+pub struct Builder {
+    id: u32,
+    files: RamDirectory,
+    segment: tantivy::Segment,
+    store: StoreWriter,
+    text_bytes: usize,
+    vocabulary: Vocabulary,
+    /// Terms with their positions.
+    words: PerDocument<u32>,
+    trigrams: PerDocument<()>,
+}
+
+impl Builder {
+    /// Starts the segment that will be numbered `id`.
+    pub fn new(id: u32) -> Result<Self> {
+        let (files, settings) = (RamDirectory::create(), bundle::settings());
+        let segment = tantivy::Index::create(files.clone(), bundle::schema(), settings.clone())?
+            .new_segment();
+        let store = StoreWriter::new(
+            open_part(&segment, SegmentComponent::Store)?,
+            settings.docstore_compression,
+            settings.docstore_blocksize,
+            settings.docstore_compress_dedicated_thread,
+        )?;
+        Ok(Self {
+            id,
+            files,
+            segment,
+            store,
+            text_bytes: 0,
+            vocabulary: Vocabulary::default(),
+            words: PerDocument::default(),
+            trigrams: PerDocument::default(),
+        })
+    }
+
+    /// The segment's number.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// How much text has been added.
+    pub fn text_bytes(&self) -> usize {
+        self.text_bytes
+    }
+
+    /// Adds a document of whole lines, whose words are those of `readable`: `text` itself, or an
+    /// unescaped form of it. Returns its number, and how many lines and positions it has.
+    pub fn add(&mut self, text: &[u8], readable: &[u8]) -> Result<(u32, u32, u32)> {
+        let doc = self.words.start_document();
+        self.trigrams.start_document();
+        trigrams::distinct(text, |trigram| self.trigrams.items.push((trigram, ())));
+
+        let (mut table, mut lines, mut position) = (Vec::new(), 0, 0);
+        let mut rest = readable;
+        for line in readable.lines_with_terminator() {
+            let first = position;
+            for run in words::runs(line) {
+                position = self
+                    .vocabulary
+                    .body_run(rest, run, position, &mut self.words.items);
+            }
+            stored::push_line(&mut table, position - first);
+            rest = &rest[line.len()..];
+            lines += 1;
+        }
+        self.store.store_bytes(&stored::encode(&table, text))?;
+        self.text_bytes += text.len() + 64;
+        Ok((doc, lines, position))
+    }
+
+    /// Adds `text` to a zone of the last document, from `position` on. Returns the next position.
+    pub fn add_to_zone(&mut self, zone: Zone, text: &[u8], mut position: u32) -> u32 {
+        for run in words::runs(text) {
+            position = self
+                .vocabulary
+                .run(&text[run], zone, position, &mut self.words.items);
+        }
+        position
+    }
+
+    /// Writes the segment into `dir`.
+    pub fn finish(self, dir: &Path) -> Result<Segment> {
+        let docs = self.words.starts.len() as u32;
+        self.store.close()?;
+        let mut serializer = InvertedIndexSerializer::open(&self.segment)?;
+        write_words(
+            &mut serializer,
+            self.vocabulary.into_sorted_keys(),
+            self.words,
+        )?;
+        write_trigrams(&mut serializer, self.trigrams)?;
+        serializer.close()?;
+
+        // Lengths are per file and live in the catalog, but a reader needs these two parts.
+        FieldNormsSerializer::from_write(open_part(&self.segment, SegmentComponent::FieldNorms)?)?
+            .close()?;
+        let mut columns = open_part(&self.segment, SegmentComponent::FastFields)?;
+        tantivy::columnar::ColumnarWriter::default().serialize(docs, None, &mut columns)?;
+        columns.flush()?;
+        columns.terminate()?;
+        Segment::create(dir, self.id, docs, &self.files, &self.segment)
+    }
+}
+
+fn open_part(segment: &tantivy::Segment, part: SegmentComponent) -> tantivy::Result<WritePtr> {
+    Ok(segment.open_write(part)?)
+}
+
+fn write_words(
+    serializer: &mut InvertedIndexSerializer,
+    keys: Vec<(Vec<u8>, u32)>,
+    words: PerDocument<u32>,
+) -> Result<()> {
+    let mut field = serializer.new_field(WORDS, words.items.len() as u64, None)?;
+    let postings = words.invert(keys.len());
+    let mut deltas = Vec::new();
+    for (key, term) in keys {
+        field.new_term(&key, 0, true)?;
+        for in_doc in postings.of(term).chunk_by(|a, b| a.0 == b.0) {
+            let mut previous = 0;
+            deltas.clear();
+            deltas.extend(
+                in_doc
+                    .iter()
+                    .map(|&(_, at)| at - std::mem::replace(&mut previous, at)),
+            );
+            field.write_doc(in_doc[0].0, deltas.len() as u32, &deltas);
+        }
+        field.close_term()?;
+    }
+    Ok(field.close()?)
+}
+
+fn write_trigrams(serializer: &mut InvertedIndexSerializer, found: PerDocument<()>) -> Result<()> {
+    let mut field = serializer.new_field(TRIGRAMS, found.items.len() as u64, None)?;
+    let postings = found.invert(trigrams::COUNT);
+    for trigram in 0..trigrams::COUNT as u32 {
+        let docs = postings.of(trigram);
+        if !docs.is_empty() {
+            field.new_term_without_freq(&trigrams::key(trigram))?;
+            docs.iter()
+                .for_each(|&(doc, ())| field.write_doc(doc, 0, &[]));
+            field.close_term()?;
+        }
+    }
+    Ok(field.close()?)
+}
+
+/// Numbered keys with a value each, in the order of their documents.
+#[derive(Default)]
+struct PerDocument<T> {
+    items: Vec<(u32, T)>,
+    starts: Vec<usize>,
+}
+
+/// Documents with a value each, in the order of their keys.
+struct PerKey<T> {
+    items: Vec<(u32, T)>,
+    bounds: Vec<u32>,
+}
+
+impl<T: Copy + Default> PerDocument<T> {
+    fn start_document(&mut self) -> u32 {
+        self.starts.push(self.items.len());
+        self.starts.len() as u32 - 1
+    }
+
+    fn invert(mut self, keys: usize) -> PerKey<T> {
+        // Offset by two, so that filling leaves each key's start where its count began.
+        let mut bounds = vec![0; keys + 2];
+        for &(key, _) in &self.items {
+            bounds[key as usize + 2] += 1;
+        }
+        let mut total = 0;
+        for bound in &mut bounds {
+            total += *bound;
+            *bound = total;
+        }
+        let mut items = vec![(0, T::default()); self.items.len()];
+        self.starts.push(self.items.len());
+        for (doc, range) in self.starts.windows(2).enumerate() {
+            for &(key, value) in &self.items[range[0]..range[1]] {
+                let next = &mut bounds[key as usize + 1];
+                items[*next as usize] = (doc as u32, value);
+                *next += 1;
+            }
+        }
+        PerKey { items, bounds }
+    }
+}
+
+impl<T> PerKey<T> {
+    fn of(&self, key: u32) -> &[(u32, T)] {
+        &self.items[self.bounds[key as usize] as usize..self.bounds[key as usize + 1] as usize]
+    }
+}
+
+/// Numbers the terms of one segment.
+#[derive(Default)]
+struct Vocabulary {
+    /// By folded word, with the zone as a last character.
+    terms: FxHashMap<Box<str>, u32>,
+    /// Runs of body text that gave exactly one term, which is nearly all of them.
+    plain_runs: FxHashMap<(u64, u64), u32>,
+    surface: String,
+}
+
+impl Vocabulary {
+    fn body_run(
+        &mut self,
+        text: &[u8],
+        run: Range<usize>,
+        position: u32,
+        out: &mut Vec<(u32, u32)>,
+    ) -> u32 {
+        let window = text[run.start..].first_chunk::<SHORT_RUN>();
+        let Some(window) = window.filter(|_| run.len() <= SHORT_RUN) else {
+            return self.run(&text[run], Zone::Body, position, out);
+        };
+        let bytes = u128::from_le_bytes(*window) << (8 * (SHORT_RUN - run.len()));
+        let key = (bytes as u64, (bytes >> 64) as u64);
+        if let Some(&term) = self.plain_runs.get(&key) {
+            out.push((term, position));
+            return position + 1;
+        }
+        let before = out.len();
+        let next = self.run(&text[run], Zone::Body, position, out);
+        if let [(term, _)] = out[before..] {
+            self.plain_runs.insert(key, term);
+        }
+        next
+    }
+
+    fn run(&mut self, run: &[u8], zone: Zone, mut position: u32, out: &mut Vec<(u32, u32)>) -> u32 {
+        for word in words::split(run) {
+            let word = &run[word];
+            // Parts share the word's position, so `GitHub actions` is the phrase `github actions`.
+            for form in [word].into_iter().chain(words::humps(word)) {
+                out.push((self.term(form, zone), position));
+            }
+            position = position.saturating_add(1);
+        }
+        position
+    }
+
+    fn term(&mut self, word: &[u8], zone: Zone) -> u32 {
+        words::surface_into(word, &mut self.surface);
+        self.surface.push(char::from(zone as u8));
+        if let Some(&term) = self.terms.get(self.surface.as_str()) {
+            return term;
+        }
+        let term = self.terms.len() as u32;
+        self.terms.insert(self.surface.as_str().into(), term);
+        term
+    }
+
+    fn into_sorted_keys(self) -> Vec<(Vec<u8>, u32)> {
+        let key = |(word, term): (Box<str>, u32)| {
+            let (surface, zone) = word.split_at(word.len() - 1);
+            (terms::key(surface, zone.as_bytes()[0]), term)
+        };
+        let mut keys: Vec<_> = self.terms.into_iter().map(key).collect();
+        keys.sort_unstable();
+        keys
+    }
+}

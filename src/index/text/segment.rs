@@ -1,0 +1,219 @@
+//! One finished segment: reading it, proving it whole, and merging it with others.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use tantivy::directory::{OwnedBytes, RamDirectory};
+use tantivy::fastfield::{AliveBitSet, write_alive_bitset};
+use tantivy::indexer::merge_filtered_segments;
+use tantivy::postings::{SegmentPostings, TermInfo};
+use tantivy::schema::IndexRecordOption;
+use tantivy::store::StoreReader;
+use tantivy::{BitSet, InvertedIndexReader, SegmentReader};
+
+use super::Stored;
+use super::bundle::{self, TRIGRAMS, WORDS};
+use super::terms::{Pattern, Zone};
+use crate::index::stamp;
+use crate::{Context, Error, Result};
+
+/// What the catalog keeps of a segment.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SegmentRecord {
+    /// Its number.
+    pub id: u32,
+    /// How many documents it holds, alive or not.
+    pub docs: u32,
+    /// The CRC-32 of its file.
+    pub crc: u32,
+    /// The stamp that its file had when the CRC was last known to hold.
+    pub stamp: i64,
+}
+
+/// An open segment. It stays readable after its file is removed.
+pub struct Segment {
+    record: SegmentRecord,
+    file: Arc<File>,
+    bytes: u64,
+    readers: OnceLock<Result<Readers>>,
+}
+
+struct Readers {
+    segment: SegmentReader,
+    store: StoreReader,
+}
+
+impl Segment {
+    /// The file of segment `id`.
+    pub fn path(dir: &Path, id: u32) -> PathBuf {
+        dir.join(format!("{id}.segment"))
+    }
+
+    /// Saves a segment that was built in memory. It is not synced: after a restart of the machine
+    /// its stamp differs, and so its CRC is checked.
+    pub(super) fn create(
+        dir: &Path,
+        id: u32,
+        docs: u32,
+        files: &RamDirectory,
+        built: &tantivy::Segment,
+    ) -> Result<Self> {
+        let path = Self::path(dir, id);
+        let writing = || format!("cannot write {}", path.display());
+        let file = File::create_new(&path).with_context(writing)?;
+        let crc = bundle::write(files, built, &file).with_context(writing)?;
+        Self::with_file(file, id, docs, crc)
+    }
+
+    /// Opens a segment, and fails if it is not what was written.
+    pub fn open(dir: &Path, record: SegmentRecord) -> Result<Self> {
+        let file = File::open(Self::path(dir, record.id))?;
+        let segment = Self::with_file(file, record.id, record.docs, record.crc)?;
+        if segment.record != record && checksum(&segment.file)? != record.crc {
+            return Err(Error::other(format!("segment {} is damaged", record.id)));
+        }
+        Ok(segment)
+    }
+
+    fn with_file(file: File, id: u32, docs: u32, crc: u32) -> Result<Self> {
+        let metadata = file.metadata()?;
+        let stamp = stamp::of_segment(&metadata);
+        Ok(Self {
+            record: SegmentRecord {
+                id,
+                docs,
+                crc,
+                stamp,
+            },
+            file: Arc::new(file),
+            bytes: metadata.len(),
+            readers: OnceLock::new(),
+        })
+    }
+
+    /// Writes segment `id` with the given documents of others, numbered in that order.
+    pub fn merge(dir: &Path, id: u32, parts: &[(&Self, BitSet)]) -> Result<Self> {
+        let (mut segments, mut filters, mut docs) = (Vec::new(), Vec::new(), 0);
+        for (part, alive) in parts {
+            let mut bits = Vec::new();
+            write_alive_bitset(alive, &mut bits)?;
+            filters.push(Some(AliveBitSet::open(OwnedBytes::new(bits))));
+            segments.push(part.bundle()?);
+            docs += alive.len() as u32;
+        }
+        let files = RamDirectory::create();
+        let merged =
+            merge_filtered_segments(&segments, bundle::settings(), filters, files.clone())?;
+        Self::create(dir, id, docs, &files, &merged.searchable_segments()?[0])
+    }
+
+    /// What the catalog keeps of this segment.
+    pub fn record(&self) -> SegmentRecord {
+        self.record
+    }
+
+    /// The size of its file.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Whether nobody has changed or removed its file since it was opened.
+    pub fn is_intact(&self) -> bool {
+        let metadata = self.file.metadata();
+        metadata.is_ok_and(|metadata| stamp::of_segment(&metadata) == self.record.stamp)
+    }
+
+    /// The stored copy of a document.
+    pub fn stored(&self, doc: u32) -> Result<Stored> {
+        Ok(Stored::decode(
+            self.readers()?.store.get_document_bytes(doc)?,
+        ))
+    }
+
+    /// The terms that `pattern` stands for.
+    pub fn terms(&self, pattern: &Pattern) -> Result<Vec<(Zone, TermInfo)>> {
+        let words = self.field(WORDS)?;
+        let mut keys = words.terms().search(pattern).into_stream()?;
+        let mut terms = Vec::new();
+        while let Some((key, term)) = keys.next() {
+            if let Some(zone) = Zone::of_key(key).filter(|_| pattern.confirms(key)) {
+                terms.push((zone, term.clone()));
+            }
+        }
+        Ok(terms)
+    }
+
+    /// Calls `found` with each document that has the term, and how often.
+    pub fn frequencies(&self, term: &TermInfo, mut found: impl FnMut(u32, u32)) -> Result<()> {
+        let detail = IndexRecordOption::WithFreqs;
+        let mut blocks = self
+            .field(WORDS)?
+            .read_block_postings_from_terminfo(term, detail)?;
+        while !blocks.docs().is_empty() {
+            blocks
+                .docs()
+                .iter()
+                .zip(blocks.freqs())
+                .for_each(|(&doc, &count)| found(doc, count));
+            blocks.advance();
+        }
+        Ok(())
+    }
+
+    /// A term's documents with its positions.
+    pub fn positions(&self, term: &TermInfo) -> Result<SegmentPostings> {
+        let detail = IndexRecordOption::WithFreqsAndPositions;
+        Ok(self
+            .field(WORDS)?
+            .read_postings_from_terminfo(term, detail)?)
+    }
+
+    /// Looks up a trigram by its three classes.
+    pub fn trigram(&self, classes: &[u8]) -> Result<Option<TermInfo>> {
+        Ok(self.field(TRIGRAMS)?.terms().get(classes)?)
+    }
+
+    /// The documents that have a trigram, in order.
+    pub fn trigram_docs(&self, trigram: &TermInfo) -> Result<Vec<u32>> {
+        let detail = IndexRecordOption::Basic;
+        let mut blocks = self
+            .field(TRIGRAMS)?
+            .read_block_postings_from_terminfo(trigram, detail)?;
+        let mut docs = Vec::with_capacity(trigram.doc_freq as usize);
+        while !blocks.docs().is_empty() {
+            docs.extend(blocks.docs());
+            blocks.advance();
+        }
+        Ok(docs)
+    }
+
+    fn field(&self, field: tantivy::schema::Field) -> Result<Arc<InvertedIndexReader>> {
+        Ok(self.readers()?.segment.inverted_index(field)?)
+    }
+
+    fn bundle(&self) -> Result<tantivy::Segment> {
+        bundle::open(self.file.clone(), self.bytes, self.record.docs)
+    }
+
+    fn readers(&self) -> Result<&Readers> {
+        let readers = self.readers.get_or_init(|| {
+            let segment = SegmentReader::open(&self.bundle()?)?;
+            let store = segment.get_store_reader(0)?;
+            Ok(Readers { segment, store })
+        });
+        readers.as_ref().map_err(Clone::clone)
+    }
+}
+
+fn checksum(file: &File) -> Result<u32> {
+    let mut reader = BufReader::with_capacity(256 << 10, file);
+    let mut crc = crc32fast::Hasher::new();
+    while let bytes @ [_, ..] = reader.fill_buf()? {
+        crc.update(bytes);
+        let length = bytes.len();
+        reader.consume(length);
+    }
+    Ok(crc.finalize())
+}

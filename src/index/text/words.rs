@@ -1,0 +1,273 @@
+//! What is a word? The indexer and the query parser share these rules.
+//!
+//! Text is cut into runs by a byte table, which is all that plain ASCII needs, and runs are cut
+//! into words by character. Each word takes one position.
+
+use std::borrow::Cow;
+use std::iter;
+use std::ops::Range;
+
+use bstr::ByteSlice;
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
+/// Fills the room that a JSON escape took. It is invisible inside a word.
+pub const PAD: u8 = 0x7f;
+
+/// Longer words are indexed and asked for by their start. A SHA-512 in hex just fits.
+const MAX_WORD: usize = 128;
+
+/// Unbroken base64 of this length is an image or the like, and would flood the dictionary.
+const MIN_ENCODED: usize = 512;
+
+static IN_RUN: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut byte = 0;
+    while byte < table.len() {
+        table[byte] = (byte as u8).is_ascii_alphanumeric() || byte >= PAD as usize;
+        byte += 1;
+    }
+    table
+};
+
+/// The stretches of `line` that may hold words.
+pub fn runs(line: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let in_run = |byte: &u8| IN_RUN[usize::from(*byte)];
+    let mut at = 0;
+    iter::from_fn(move || {
+        loop {
+            let start = at + line[at..].iter().position(in_run)?;
+            let rest = &line[start..];
+            let length = rest.iter().position(|byte| !in_run(byte));
+            let length = length.unwrap_or(rest.len());
+            if length > 24 && rest.get(..MIN_ENCODED).is_some_and(is_encoded) {
+                at = start + rest.iter().take_while(|byte| is_base64(byte)).count();
+                continue;
+            }
+            at = start + length;
+            return Some(start..at);
+        }
+    })
+}
+
+fn is_base64(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/')
+}
+
+fn is_encoded(text: &[u8]) -> bool {
+    text.iter().all(is_base64) && text.iter().any(u8::is_ascii_digit)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Letter,
+    /// A word by itself, since its script has no spaces.
+    Single,
+    /// Belongs to the character before it.
+    Mark,
+    Break,
+}
+
+fn role(c: char) -> Role {
+    match u32::from(c) {
+        _ if c.is_ascii_alphanumeric() => Role::Letter,
+        // Padding, the soft hyphen, Hangul's vowels and finals, and half-width voicing marks.
+        0x7f | 0xad | 0x1160..=0x11ff | 0xff9e..=0xff9f => Role::Mark,
+        _ if is_combining_mark(c) => Role::Mark,
+        // Emoji, which notes use as status words.
+        0x2600..=0x27bf | 0x2b00..=0x2bff | 0x1f000..=0x1faff => Role::Single,
+        _ if !c.is_alphanumeric() => Role::Break,
+        // Thai, Lao, Myanmar, Hangul, Khmer, kana and Han.
+        0x0e00..=0x0eff
+        | 0x1000..=0x109f
+        | 0x1100..=0x115f
+        | 0x1780..=0x17ff
+        | 0x2e80..=0x9fff
+        | 0xac00..=0xd7ff
+        | 0xf900..=0xfaff
+        | 0xff66..=0xffdc
+        | 0x20000..=0x3ffff => Role::Single,
+        _ => Role::Letter,
+    }
+}
+
+/// The words of one run.
+pub fn split(run: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let mut chars = run
+        .char_indices()
+        .map(|(start, end, c)| (start..end, role(c)))
+        .peekable();
+    iter::from_fn(move || {
+        let (mut word, first) =
+            chars.find(|(_, role)| matches!(role, Role::Letter | Role::Single))?;
+        let continues = |role| role == Role::Mark || (role == Role::Letter && role == first);
+        while let Some((next, _)) = chars.next_if(|(_, role)| continues(*role)) {
+            word.end = next.end;
+        }
+        Some(word)
+    })
+}
+
+/// The words of `line`, one for each position.
+pub fn words(line: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    runs(line).flat_map(|run| {
+        let offset = run.start;
+        split(&line[run]).map(move |word| offset + word.start..offset + word.end)
+    })
+}
+
+/// The parts of a `camelCase` word or of a version such as `v2`; none if it has only one, or so many that it is no name.
+pub fn humps(word: &[u8]) -> Vec<&[u8]> {
+    if let [b'v' | b'V', number @ ..] = word
+        && number.first().is_some_and(u8::is_ascii_digit)
+    {
+        return vec![number];
+    }
+    let lower = |at: usize| word.get(at).is_some_and(u8::is_ascii_lowercase);
+    let starts_part = |&at: &usize| {
+        word[at].is_ascii_uppercase()
+            && (lower(at - 1)
+                || (word[at - 1].is_ascii_alphanumeric() && lower(at + 1) && lower(at + 2)))
+    };
+    let cuts: Vec<_> = (1..word.len()).filter(starts_part).take(9).collect();
+    if cuts.is_empty() || cuts.len() > 8 {
+        return Vec::new();
+    }
+    let starts = iter::once(0).chain(cuts.iter().copied());
+    let ends = cuts.iter().copied().chain([word.len()]);
+    starts
+        .zip(ends)
+        .map(|(start, end)| &word[start..end])
+        .collect()
+}
+
+/// Appends `text` without case, accents or compatibility forms.
+pub fn fold_into(text: &[u8], folded: &mut String) {
+    if text.is_ascii() {
+        let visible = text.iter().filter(|&&byte| byte != PAD);
+        return folded.extend(visible.map(|byte| char::from(byte.to_ascii_lowercase())));
+    }
+    // Other scripts' marks are letters in all but name, so they stay.
+    let is_accent =
+        |c: &char| matches!(u32::from(*c), 0x7f | 0xad | 0x300..=0x36f | 0xfe00..=0xfe0f);
+    let plain = text.chars().nfkd().flat_map(char::to_lowercase);
+    for c in plain.filter(|c| !is_accent(c)).nfc() {
+        match c {
+            'ß' => folded.push_str("ss"),
+            'æ' => folded.push_str("ae"),
+            'œ' => folded.push_str("oe"),
+            'ø' => folded.push('o'),
+            'ł' => folded.push('l'),
+            'đ' => folded.push('d'),
+            'ı' => folded.push('i'),
+            'ς' => folded.push('σ'),
+            '’' => folded.push('\''),
+            _ => folded.push(c),
+        }
+    }
+}
+
+/// `text` without case, accents or compatibility forms.
+pub fn fold(text: &[u8]) -> String {
+    let mut folded = String::new();
+    fold_into(text, &mut folded);
+    folded
+}
+
+/// Replaces `surface` with the form in which `word` is indexed.
+pub fn surface_into(word: &[u8], surface: &mut String) {
+    surface.clear();
+    fold_into(&word[..word.len().min(MAX_WORD * 8)], surface);
+    surface.truncate(surface.floor_char_boundary(MAX_WORD));
+}
+
+/// JSON text with its escapes replaced by what they stand for, padded so that no byte moves.
+pub fn unescape(json: &[u8]) -> Cow<'_, [u8]> {
+    let mut text = Cow::Borrowed(json);
+    let mut at = 0;
+    while let Some(found) = memchr::memchr(b'\\', &json[at..]) {
+        at += found;
+        let Some((meant, length)) = decode_escape(&json[at..]) else {
+            at += 1;
+            continue;
+        };
+        let room = &mut text.to_mut()[at..at + length];
+        room.fill(PAD);
+        // An escaped line break must not start a line.
+        if meant.is_control() { ' ' } else { meant }.encode_utf8(room);
+        at += length;
+    }
+    text
+}
+
+fn decode_escape(text: &[u8]) -> Option<(char, usize)> {
+    let unit = |at: usize| {
+        let digits = text.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(digits.to_str().ok()?, 16).ok()
+    };
+    match *text.get(1)? {
+        literal @ (b'"' | b'\\' | b'/') => Some((literal.into(), 2)),
+        b'b' | b'f' | b'n' | b'r' | b't' => Some((' ', 2)),
+        _ => {
+            let meant = char::decode_utf16(iter::once(unit(0)?).chain(unit(6))).next()?;
+            Some(meant.map_or((' ', 6), |meant| (meant, 6 * meant.len_utf16())))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn folded_words(line: &[u8]) -> Vec<String> {
+        words(line).map(|word| fold(&line[word])).collect()
+    }
+
+    #[test]
+    fn composed_and_decomposed_text_give_the_same_words() {
+        let text = "Café—Straße がメモ 한글";
+        let expected = ["cafe", "strasse", "が", "メ", "モ", "한", "글"];
+        assert_eq!(folded_words(text.as_bytes()), expected);
+        assert_eq!(
+            folded_words(text.nfd().collect::<String>().as_bytes()),
+            expected
+        );
+    }
+
+    #[test]
+    fn an_invalid_byte_only_ends_a_word() {
+        assert_eq!(folded_words(b"one\xfftwo"), ["one", "two"]);
+    }
+
+    #[test]
+    fn camel_case_has_parts() {
+        assert_eq!(
+            humps(b"parseHTTPHeader"),
+            [&b"parse"[..], b"HTTP", b"Header"]
+        );
+        assert!(humps(b"URLs").is_empty());
+    }
+
+    #[test]
+    fn unescaping_moves_no_word() {
+        let json = br#"{"a":"one\ntwo caf\u00e9s \ud83d\ude00 C:\\new \ud800 \q"}"#;
+        let text = unescape(json);
+        assert_eq!(
+            folded_words(&text),
+            ["a", "one", "two", "cafes", "😀", "c", "new", "q"]
+        );
+        assert_eq!(
+            words(&text).nth(2).unwrap().start,
+            json.find("two").unwrap()
+        );
+    }
+
+    #[test]
+    fn embedded_base64_has_no_words() {
+        let line = format!(
+            "before {} after",
+            "iVBORw0KGgoAAAANSUhEUgAAAAEAAAAB/".repeat(40)
+        );
+        assert_eq!(folded_words(line.as_bytes()), ["before", "after"]);
+    }
+}

@@ -1,0 +1,44 @@
+//! Answers that were just given. Programs look at a name several times to read it once.
+
+use std::hash::Hash;
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use crate::Result;
+use crate::index::Snapshot;
+
+const CAPACITY: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+
+/// An answer can depend on the time, as with `modified:1h`, so it is not kept for long.
+const LIFETIME: Duration = Duration::from_secs(1);
+
+/// A few answers, each valid for one generation of the index.
+pub struct Recent<K, V>(Mutex<LruCache<K, (u64, Instant, V)>>);
+
+impl<K: Hash + Eq, V: Clone> Recent<K, V> {
+    pub fn new() -> Self {
+        Self(Mutex::new(LruCache::new(CAPACITY)))
+    }
+
+    pub fn get_or(
+        &self,
+        key: K,
+        snapshot: &Snapshot,
+        answer: impl FnOnce() -> Result<V>,
+    ) -> Result<V> {
+        if let Some((generation, made, value)) = self.0.lock().get(&key)
+            && *generation == snapshot.generation()
+            && made.elapsed() < LIFETIME
+        {
+            return Ok(value.clone());
+        }
+        let value = answer()?;
+        self.0
+            .lock()
+            .put(key, (snapshot.generation(), Instant::now(), value.clone()));
+        Ok(value)
+    }
+}

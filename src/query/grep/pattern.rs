@@ -1,0 +1,111 @@
+//! Compiles a pattern so that it can search many lines at once, yet never matches across two.
+
+use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::{
+    Capture, Class, ClassBytes, ClassBytesRange, ClassUnicode, ClassUnicodeRange, Hir, HirKind,
+    Look, Repetition,
+};
+
+use super::plan::Plan;
+use crate::query::Grep;
+use crate::{Error, Result};
+
+/// The limit on a compiled pattern, which is ripgrep's.
+const MAX_COMPILED: usize = 100 << 20;
+
+/// A pattern that is ready to search.
+pub struct Pattern {
+    pub regex: Regex,
+    /// The trigrams that a match must have.
+    pub plan: Plan,
+    /// Whether it asks for carriage returns. If not, a CRLF ending is read as LF.
+    pub sees_returns: bool,
+}
+
+impl Pattern {
+    pub fn compile(grep: &Grep) -> Result<Self> {
+        let source = if grep.fixed {
+            regex::escape(&grep.pattern)
+        } else {
+            grep.pattern.clone()
+        };
+        let parsed = ParserBuilder::new()
+            .utf8(false)
+            .case_insensitive(grep.ignore_case)
+            .build()
+            .parse(&source);
+        let mut sees_returns = false;
+        let mut hir = within_lines(parsed.map_err(explain)?, &mut sees_returns)?;
+        if grep.word {
+            hir = Hir::concat(vec![
+                Hir::look(Look::WordStartHalfUnicode),
+                hir,
+                Hir::look(Look::WordEndHalfUnicode),
+            ]);
+        }
+        let regex = RegexBuilder::new(&hir.to_string())
+            .size_limit(MAX_COMPILED)
+            .build();
+        Ok(Self {
+            regex: regex.map_err(|error| Error::invalid(format!("bad pattern: {error}")))?,
+            plan: Plan::of(&hir),
+            sees_returns,
+        })
+    }
+}
+
+fn explain(error: regex_syntax::Error) -> Error {
+    let (cause, span) = match &error {
+        regex_syntax::Error::Parse(error) => (error.kind().to_string(), error.span()),
+        regex_syntax::Error::Translate(error) => (error.kind().to_string(), error.span()),
+        _ => return Error::invalid(format!("bad pattern: {error}")),
+    };
+    Error::invalid(format!(
+        "bad pattern at column {}: {cause}",
+        span.start.column
+    ))
+}
+
+fn within_lines(hir: Hir, sees_returns: &mut bool) -> Result<Hir> {
+    let mut each = |parts: Vec<Hir>| {
+        parts
+            .into_iter()
+            .map(|part| within_lines(part, sees_returns))
+            .collect::<Result<_>>()
+    };
+    Ok(match hir.into_kind() {
+        HirKind::Concat(parts) => Hir::concat(each(parts)?),
+        HirKind::Alternation(parts) => Hir::alternation(each(parts)?),
+        HirKind::Empty => Hir::empty(),
+        HirKind::Literal(literal) if literal.0.contains(&b'\n') => {
+            return Err(Error::invalid(
+                "bad pattern: a match cannot hold a line break",
+            ));
+        }
+        HirKind::Literal(literal) => {
+            *sees_returns |= literal.0.contains(&b'\r');
+            Hir::literal(literal.0)
+        }
+        HirKind::Class(Class::Unicode(mut class)) => {
+            class.difference(&ClassUnicode::new([ClassUnicodeRange::new('\n', '\n')]));
+            Hir::class(Class::Unicode(class))
+        }
+        HirKind::Class(Class::Bytes(mut class)) => {
+            class.difference(&ClassBytes::new([ClassBytesRange::new(b'\n', b'\n')]));
+            Hir::class(Class::Bytes(class))
+        }
+        HirKind::Look(Look::Start) => Hir::look(Look::StartLF),
+        HirKind::Look(Look::End) => Hir::look(Look::EndLF),
+        HirKind::Look(look) => Hir::look(look),
+        HirKind::Repetition(repetition) => {
+            let sub = Box::new(within_lines(*repetition.sub, sees_returns)?);
+            Hir::repetition(Repetition { sub, ..repetition })
+        }
+        // Without its group, a repeated repetition would be printed as a lazy one.
+        HirKind::Capture(capture) => {
+            let sub = Box::new(within_lines(*capture.sub, sees_returns)?);
+            Hir::capture(Capture { sub, ..capture })
+        }
+    })
+}

@@ -1,0 +1,277 @@
+//! Where does one phrase occur? Pieces are joined here, so all that follows speaks of whole files.
+
+use bstr::ByteSlice;
+use rayon::prelude::*;
+use tantivy::postings::{Postings, TermInfo};
+use tantivy::{DocSet, TERMINATED};
+
+use super::lines::{Lines, Spot};
+use super::phrase::Phrase;
+use crate::Result;
+use crate::index::text::terms::Zone;
+use crate::index::text::words::fold;
+use crate::index::{Entry, Shard, readable};
+use crate::query::Context;
+
+/// Fewer files than this are not worth waking another thread for.
+const FILES_PER_TASK: usize = 32;
+
+/// The start of one match.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Occurrence {
+    pub file: u32,
+    pub zone: Zone,
+    pub position: u32,
+}
+
+/// How often something occurs in each zone of a file.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Counts([u32; Zone::ALL.len()]);
+
+impl Counts {
+    pub fn of(&self, zone: Zone) -> u32 {
+        self.0[zone as usize - 1]
+    }
+}
+
+/// A phrase, looked up.
+pub struct Clause<'a> {
+    pub phrase: &'a Phrase,
+    /// The files that have it, by rising id.
+    pub files: Vec<(u32, Counts)>,
+    found: Found<'a>,
+}
+
+enum Found<'a> {
+    /// One word. Its positions are read only for the files that are shown.
+    Word(Terms<'a>),
+    Occurrences(Vec<Occurrence>),
+}
+
+/// The terms that one word of a query stands for.
+struct Terms<'a>(Vec<(&'a Shard, Zone, TermInfo)>);
+
+impl<'a> Clause<'a> {
+    pub fn find(phrase: &'a Phrase, context: &Context<'a>) -> Result<Self> {
+        let ids = context.snapshot.id_limit();
+        let mut words = Vec::new();
+        for word in &phrase.words {
+            context.cancel.check()?;
+            let (pattern, mut terms) = (word.pattern(), Vec::new());
+            for shard in context.snapshot.shards() {
+                let found = shard.segment.terms(&pattern)?.into_iter();
+                let in_zone =
+                    found.filter(|(zone, _)| phrase.zone.is_none_or(|wanted| wanted == *zone));
+                terms.extend(in_zone.map(|(zone, term)| (shard, zone, term)));
+            }
+            words.push(Terms(terms));
+        }
+        if words.len() == 1 && phrase.literals.is_empty() {
+            let word = words.remove(0);
+            return Ok(Self {
+                phrase,
+                files: word.counts(ids)?,
+                found: Found::Word(word),
+            });
+        }
+        let occurrences = confirm(in_sequence(&words, context)?, phrase, context)?;
+        let count = |in_file: &[Occurrence]| {
+            let mut counts = Counts::default();
+            in_file
+                .iter()
+                .for_each(|found| counts.0[found.zone as usize - 1] += 1);
+            (in_file[0].file, counts)
+        };
+        let files = occurrences
+            .chunk_by(|a, b| a.file == b.file)
+            .map(count)
+            .collect();
+        Ok(Self {
+            phrase,
+            files,
+            found: Found::Occurrences(occurrences),
+        })
+    }
+
+    /// Its occurrences in the files whose ids are marked, in order.
+    pub fn occurrences(&self, wanted: &[bool]) -> Result<Vec<Occurrence>> {
+        match &self.found {
+            Found::Word(terms) => terms.occurrences(wanted),
+            Found::Occurrences(all) => Ok(all
+                .iter()
+                .filter(|found| wanted[found.file as usize])
+                .copied()
+                .collect()),
+        }
+    }
+}
+
+impl Terms<'_> {
+    fn counts(&self, ids: usize) -> Result<Vec<(u32, Counts)>> {
+        let mut counts = vec![[0; Zone::ALL.len()]; ids];
+        for (shard, zone, term) in &self.0 {
+            shard.segment.frequencies(term, |doc, count| {
+                if let Some(owner) = shard.owner(doc) {
+                    counts[owner.entry as usize][*zone as usize - 1] += count;
+                }
+            })?;
+        }
+        Ok((0..)
+            .zip(counts.into_iter().map(Counts))
+            .filter(|(_, counts)| *counts != Counts::default())
+            .collect())
+    }
+
+    fn occurrences(&self, wanted: &[bool]) -> Result<Vec<Occurrence>> {
+        let (mut found, mut positions) = (Vec::new(), Vec::new());
+        for &(shard, zone, ref term) in &self.0 {
+            let mut postings = shard.segment.positions(term)?;
+            while postings.doc() != TERMINATED {
+                if let Some(owner) = shard
+                    .owner(postings.doc())
+                    .filter(|owner| wanted[owner.entry as usize])
+                {
+                    postings.positions_with_offset(
+                        if zone == Zone::Body {
+                            owner.position
+                        } else {
+                            0
+                        },
+                        &mut positions,
+                    );
+                    found.extend(positions.iter().map(|&position| Occurrence {
+                        file: owner.entry,
+                        zone,
+                        position,
+                    }));
+                }
+                postings.advance();
+            }
+        }
+        // It is made of sorted runs, which the stable sort merges.
+        found.sort();
+        found.dedup();
+        Ok(found)
+    }
+
+    fn documents(&self) -> u64 {
+        self.0
+            .iter()
+            .map(|(_, _, term)| u64::from(term.doc_freq))
+            .sum()
+    }
+}
+
+/// Where the words follow one another. The rarest goes first, and narrows down the files for the next.
+fn in_sequence(words: &[Terms<'_>], context: &Context<'_>) -> Result<Vec<Occurrence>> {
+    let mut rarest_first: Vec<_> = (0_u32..).zip(words).collect();
+    rarest_first.sort_by_key(|(_, word)| word.documents());
+    let mut wanted = vec![true; context.snapshot.id_limit()];
+    let mut starts: Option<Vec<Occurrence>> = None;
+    for (offset, word) in rarest_first {
+        context.cancel.check()?;
+        let as_start = |found: Occurrence| {
+            Some(Occurrence {
+                position: found.position.checked_sub(offset)?,
+                ..found
+            })
+        };
+        let mut implied = word
+            .occurrences(&wanted)?
+            .into_iter()
+            .filter_map(as_start)
+            .peekable();
+        let starts = match &mut starts {
+            Some(starts) => {
+                starts.retain(|start| {
+                    while implied.next_if(|other| other < start).is_some() {}
+                    implied.peek() == Some(start)
+                });
+                starts
+            }
+            none => none.insert(implied.collect()),
+        };
+        if starts.is_empty() {
+            break;
+        }
+        wanted.fill(false);
+        starts
+            .iter()
+            .for_each(|start| wanted[start.file as usize] = true);
+    }
+    Ok(starts.unwrap_or_default())
+}
+
+/// Keeps the occurrences that have the phrase's punctuation.
+fn confirm(
+    occurrences: Vec<Occurrence>,
+    phrase: &Phrase,
+    context: &Context<'_>,
+) -> Result<Vec<Occurrence>> {
+    if phrase.literals.is_empty() {
+        return Ok(occurrences);
+    }
+    let in_file = |found: &&[Occurrence]| {
+        context.cancel.check()?;
+        let file = context
+            .snapshot
+            .by_id(found[0].file)
+            .expect("a living document has a file");
+        confirm_in(file, found.to_vec(), phrase, context)
+    };
+    let by_file: Vec<_> = occurrences.chunk_by(|a, b| a.file == b.file).collect();
+    Ok(map_files(&by_file, in_file)?.concat())
+}
+
+/// Maps per-file work, on several threads if there is enough of it.
+pub fn map_files<T: Sync, U: Send>(
+    files: &[T],
+    work: impl Fn(&T) -> Result<U> + Send + Sync,
+) -> Result<Vec<U>> {
+    if files.len() < 2 * FILES_PER_TASK {
+        return files.iter().map(work).collect();
+    }
+    files
+        .par_iter()
+        .with_min_len(FILES_PER_TASK)
+        .map(work)
+        .collect()
+}
+
+fn confirm_in(
+    file: &Entry,
+    mut found: Vec<Occurrence>,
+    phrase: &Phrase,
+    context: &Context<'_>,
+) -> Result<Vec<Occurrence>> {
+    let mut lines = Lines::new(context.snapshot, file);
+    for literal in &phrase.literals {
+        let is_in = |text: &[u8]| fold(text).as_bytes().contains_str(&literal.text);
+        // One huge line can hold every occurrence, and must be read only once.
+        let mut last_line = (0, false);
+        let mut is_in_line = |spot| -> Result<bool> {
+            let Some(line) = lines.at(spot)? else {
+                return Ok(false);
+            };
+            if last_line.0 != line.number {
+                last_line = (
+                    line.number,
+                    is_in(&readable(line.text(), file.class.parser)),
+                );
+            }
+            Ok(last_line.1)
+        };
+        let mut kept = Vec::new();
+        for occurrence in found {
+            let confirmed = match occurrence.zone {
+                Zone::Body => is_in_line(Spot::Position(occurrence.position + literal.word))?,
+                Zone::Heading => is_in_line(Spot::of_heading(occurrence.position))?,
+                Zone::Title => is_in(file.title.as_deref().unwrap_or_default().as_bytes()),
+                Zone::Name => is_in(file.path.name()),
+            };
+            kept.extend(confirmed.then_some(occurrence));
+        }
+        found = kept;
+    }
+    Ok(found)
+}

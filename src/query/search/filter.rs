@@ -1,0 +1,219 @@
+//! Filters: conditions on a file other than its words.
+
+use std::ops::Range;
+
+use globset::{GlobBuilder, GlobSet};
+use jiff::civil::Date;
+use jiff::{Span, Timestamp, ZonedDateTime};
+use rusqlite::ToSql;
+
+use super::parse::bad;
+use crate::index::Entry;
+use crate::index::text::words::fold;
+use crate::query::Context;
+use crate::workspace::Category;
+use crate::{RelPath, Result, extract};
+
+pub enum Filter {
+    Path(GlobSet),
+    Section(String),
+    Category(Category),
+    Temporary(bool),
+    Extension(String),
+    /// In nanoseconds since 1970.
+    Modified(Range<i128>),
+    Tag(String),
+    /// A key of the front matter, and its folded value unless any will do.
+    Meta(String, Option<String>),
+    Task {
+        done: bool,
+    },
+    LinksTo(RelPath),
+}
+
+/// A file that passes, with the line that makes it.
+pub type Passed = (u32, Option<u32>);
+
+impl Filter {
+    pub fn parse(key: &str, value: &str) -> Result<Self> {
+        Ok(match (key, value) {
+            ("path", _) => {
+                Self::Path(globs(value).map_err(|error| bad(format!("path: {}", error.kind())))?)
+            }
+            ("section", _) => Self::Section(value.trim_matches('/').into()),
+            ("category", _) => {
+                let names = || {
+                    Category::ALL
+                        .iter()
+                        .map(|category| category.as_str())
+                        .collect::<Vec<_>>()
+                        .join(", ")
+                };
+                let found = Category::ALL
+                    .iter()
+                    .find(|category| category.as_str().eq_ignore_ascii_case(value));
+                Self::Category(
+                    *found.ok_or_else(|| bad(format!("category: takes one of {}", names())))?,
+                )
+            }
+            ("kind", "canonical" | "temporary") => Self::Temporary(value == "temporary"),
+            ("kind", _) => return Err(bad("kind: takes canonical or temporary")),
+            ("ext", _) => Self::Extension(value.trim_start_matches('.').into()),
+            ("modified", _) => Self::Modified(period(value).map_err(|_| {
+                bad("modified: takes an age such as 7d, or a date such as >2026-01-01")
+            })?),
+            ("tag", _) => Self::Tag(extract::tag_name(value)),
+            ("task", "open" | "done") => Self::Task {
+                done: value == "done",
+            },
+            ("task", _) => return Err(bad("task: takes open or done")),
+            ("links-to", _) => Self::LinksTo(
+                RelPath::new(value.trim_start_matches("./").trim_matches('/')).map_err(bad)?,
+            ),
+            _ => match key.strip_prefix("meta.") {
+                Some(key) => Self::Meta(
+                    key.into(),
+                    (!matches!(value, "" | "*")).then(|| fold(value.as_bytes())),
+                ),
+                None => return Err(bad(format!("{key}: is no filter"))),
+            },
+        })
+    }
+
+    pub fn files(&self, context: &Context<'_>) -> Result<Vec<Passed>> {
+        let layout = context.snapshot.layout();
+        let each = |passes: &dyn Fn(&Entry) -> bool| {
+            Ok(context
+                .snapshot
+                .files()
+                .filter(|file| passes(file))
+                .map(|file| (file.id, None))
+                .collect())
+        };
+        match self {
+            Self::Path(globs) => each(&|file| {
+                let (path, workspace) = (file.path.as_path(), &layout.contract_root);
+                globs.is_match(path)
+                    || (!workspace.is_root()
+                        && path
+                            .strip_prefix(workspace.as_path())
+                            .is_ok_and(|path| globs.is_match(path)))
+            }),
+            Self::Section(name) => {
+                each(&|file| layout.section(&file.path) == Some(name.as_bytes()))
+            }
+            Self::Category(category) => each(&|file| file.class.category == *category),
+            Self::Temporary(temporary) => each(&|file| file.class.temporary == *temporary),
+            Self::Extension(wanted) => each(&|file| {
+                file.path
+                    .extension()
+                    .is_some_and(|found| found.eq_ignore_ascii_case(wanted.as_bytes()))
+            }),
+            Self::Modified(period) => each(&|file| period.contains(&file.mtime_ns.into())),
+            Self::Tag(tag) => select(
+                context,
+                "SELECT path, line, NULL FROM entry_tags JOIN entries ON id = entry
+                 WHERE tag = ?1 OR substr(tag, 1, length(?1) + 1) = ?1 || '/'",
+                tag,
+                None,
+            ),
+            Self::Meta(key, value) => select(
+                context,
+                "SELECT path, NULL, value FROM entry_metadata JOIN entries ON id = entry
+                 WHERE key = ?1 COLLATE NOCASE",
+                key,
+                value.as_deref(),
+            ),
+            Self::Task { done } => select(
+                context,
+                "SELECT path, line, NULL FROM entry_tasks JOIN entries ON id = entry WHERE done = ?1",
+                done,
+                None,
+            ),
+            Self::LinksTo(path) => {
+                let known = context.snapshot.entry(path).is_some();
+                let path = if known {
+                    path.clone()
+                } else {
+                    layout.contract_root.join(path)
+                };
+                select(
+                    context,
+                    "SELECT path, line, NULL FROM links WHERE resolved = ?1",
+                    &path,
+                    None,
+                )
+            }
+        }
+    }
+}
+
+/// Runs `sql`, whose rows are a path, a line and a value, and keeps those whose value is `wanted`.
+fn select(
+    context: &Context<'_>,
+    sql: &str,
+    parameter: &dyn ToSql,
+    wanted: Option<&str>,
+) -> Result<Vec<Passed>> {
+    let catalog = context.snapshot.catalog()?;
+    let mut select = catalog.prepare_cached(sql)?;
+    let mut rows = select.query([parameter])?;
+    let mut passed = Vec::new();
+    while let Some(row) = rows.next()? {
+        let (path, line, value): (RelPath, Option<u32>, Option<String>) = row.try_into()?;
+        if wanted.is_none_or(|wanted| fold(value.unwrap_or_default().as_bytes()) == wanted) {
+            let file = context
+                .snapshot
+                .entry(&path)
+                .filter(|file| file.is_indexed());
+            passed.extend(file.map(|file| (file.id, line)));
+        }
+    }
+    Ok(passed)
+}
+
+/// As in `.gitignore`: without a slash a glob matches at any depth, and a directory holds all below it.
+fn globs(glob: &str) -> Result<GlobSet, globset::Error> {
+    let glob = glob.trim_end_matches('/');
+    let glob = if glob.contains('/') {
+        glob.trim_start_matches("./")
+            .trim_start_matches('/')
+            .to_string()
+    } else {
+        format!("**/{glob}")
+    };
+    let build = |glob: &str| GlobBuilder::new(glob).literal_separator(true).build();
+    GlobSet::new([build(&glob)?, build(&format!("{glob}/**"))?])
+}
+
+/// `7d` and `<7d` are the last week, `>7d` is all before it, and a date is that day in local time.
+fn period(value: &str) -> Result<Range<i128>, jiff::Error> {
+    let moment = value.trim_start_matches(['<', '>', '=']);
+    let relation = &value[..value.len() - moment.len()];
+    let now = ZonedDateTime::now();
+    let nanos = |time: ZonedDateTime| time.timestamp().as_nanosecond();
+    if let Ok(age) = moment.parse::<Span>() {
+        let then = nanos(now.checked_sub(age)?);
+        return Ok(if relation.starts_with('>') {
+            i128::MIN..then
+        } else {
+            then..i128::MAX
+        });
+    }
+    let (start, end) = match moment.parse::<Timestamp>() {
+        Ok(instant) => (instant.as_nanosecond(), instant.as_nanosecond() + 1),
+        Err(_) => {
+            let day = moment
+                .parse::<Date>()?
+                .to_zoned_datetime(now.time_zone().clone())?;
+            (nanos(day.clone()), nanos(day.tomorrow()?))
+        }
+    };
+    Ok(match relation {
+        // As with `find -newermt`, a date here means the midnight that begins it.
+        ">" | ">=" => start..i128::MAX,
+        "<" => i128::MIN..start,
+        "<=" => i128::MIN..end,
+        _ => start..end,
+    })
+}

@@ -1,0 +1,97 @@
+//! Cuts a query into tokens. Whatever is not clearly syntax is text.
+
+use super::parse::bad;
+use crate::Result;
+
+const KEYS: [&str; 14] = [
+    "path", "section", "category", "kind", "ext", "tag", "title", "heading", "task", "links-to",
+    "modified", "match", "sort", "limit",
+];
+
+#[derive(Debug, PartialEq)]
+pub enum Token<'a> {
+    Open,
+    Close,
+    Or,
+    Not,
+    Word(&'a str),
+    Quoted(&'a str),
+    /// `key:value` or `key:"value"`.
+    Pair(&'a str, &'a str),
+}
+
+pub fn tokens(query: &str) -> Result<Vec<Token<'_>>> {
+    let (mut tokens, mut depth) = (Vec::new(), 0);
+    let mut rest = query.trim_start();
+    while !rest.is_empty() {
+        let (token, after) = next(rest, depth > 0)?;
+        match token {
+            Token::Open => depth += 1,
+            Token::Close => depth -= 1,
+            _ => {}
+        }
+        if token != Token::Word("AND") || tokens.is_empty() {
+            tokens.push(token);
+        }
+        rest = after.trim_start();
+    }
+    Ok(tokens)
+}
+
+fn next(text: &str, in_group: bool) -> Result<(Token<'_>, &str)> {
+    if let Some((phrase, after)) = quoted(text)? {
+        return Ok((Token::Quoted(phrase), after));
+    }
+    match text.as_bytes() {
+        [b'(', b')', ..] => {}
+        [b'(', ..] => return Ok((Token::Open, &text[1..])),
+        [b')', ..] if in_group => return Ok((Token::Close, &text[1..])),
+        [b'[', b' ', b']', ..] => return Ok((Token::Word(&text[..3]), &text[3..])),
+        // `--force` and `->` are text.
+        [b'-', ..]
+            if text[1..].starts_with(|c: char| c.is_alphanumeric() || "\"“([@.".contains(c)) =>
+        {
+            return Ok((Token::Not, &text[1..]));
+        }
+        _ => {}
+    }
+    let (word, after) = text.split_at(word_length(text, in_group));
+    let is_meta = |key: &str| {
+        key.strip_prefix("meta.")
+            .is_some_and(|name| !name.is_empty())
+    };
+    let is_pair = |(key, value): &(&str, &str)| {
+        !value.starts_with(':') && (is_meta(key) || (KEYS.contains(key) && !value.is_empty()))
+    };
+    Ok(match word.split_once(':').filter(is_pair) {
+        Some((key, value)) => {
+            let (value, after) = quoted(&text[key.len() + 1..])?.unwrap_or((value, after));
+            (Token::Pair(key, value), after)
+        }
+        None if word == "OR" => (Token::Or, after),
+        None => (Token::Word(word), after),
+    })
+}
+
+/// What the quotes that open `text` hold, and what follows them.
+fn quoted(text: &str) -> Result<Option<(&str, &str)>> {
+    let Some(inside) = text.strip_prefix(['"', '“']) else {
+        return Ok(None);
+    };
+    inside
+        .split_once(['"', '”'])
+        .map(Some)
+        .ok_or_else(|| bad("a quote is not closed"))
+}
+
+/// A word keeps the parentheses that it opens itself, as in `read(2)`.
+fn word_length(text: &str, in_group: bool) -> usize {
+    let mut own = 0;
+    let ends = |&(_, c): &(usize, char)| {
+        own += i32::from(c == '(') - i32::from(c == ')');
+        c.is_whitespace() || (in_group && own < 0)
+    };
+    text.char_indices()
+        .find(ends)
+        .map_or(text.len(), |(at, _)| at)
+}

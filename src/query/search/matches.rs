@@ -1,0 +1,95 @@
+//! Which files does a query match?
+
+use rustc_hash::FxHashMap;
+
+use super::clause::Clause;
+use super::parse::Expr;
+use crate::Result;
+use crate::query::Context;
+
+/// The files that match, and what made them.
+pub struct Matches<'a> {
+    /// By id.
+    pub is_match: Vec<bool>,
+    /// Each distinct phrase that is asked for, in the query's order.
+    pub clauses: Vec<Clause<'a>>,
+    /// The lines of tags, tasks and links that filters asked for, by file.
+    pub filter_lines: FxHashMap<u32, Vec<u32>>,
+}
+
+impl<'a> Matches<'a> {
+    pub fn find(expr: &'a Expr, context: &Context<'a>) -> Result<Self> {
+        let mut matches = Self {
+            is_match: Vec::new(),
+            clauses: Vec::new(),
+            filter_lines: FxHashMap::default(),
+        };
+        matches.is_match = matches.evaluate(expr, true, context)?;
+        Ok(matches)
+    }
+
+    /// The ids of the matching files.
+    pub fn ids(&self) -> impl Iterator<Item = u32> {
+        (0..)
+            .zip(&self.is_match)
+            .filter_map(|(id, is_match)| is_match.then_some(id))
+    }
+
+    fn evaluate(
+        &mut self,
+        expr: &'a Expr,
+        wanted: bool,
+        context: &Context<'a>,
+    ) -> Result<Vec<bool>> {
+        let snapshot = context.snapshot;
+        let mut set = vec![false; snapshot.id_limit()];
+        let mut add = |id: u32| set[id as usize] = true;
+        match expr {
+            Expr::Text(phrase) => {
+                match self.clauses.iter().find(|clause| clause.phrase == phrase) {
+                    Some(known) => known.files.iter().for_each(|&(id, _)| add(id)),
+                    None => {
+                        let clause = Clause::find(phrase, context)?;
+                        clause.files.iter().for_each(|&(id, _)| add(id));
+                        self.clauses.extend(wanted.then_some(clause));
+                    }
+                }
+            }
+            Expr::Filter(filter) => {
+                for (id, line) in filter.files(context)? {
+                    add(id);
+                    if let Some(line) = line.filter(|_| wanted) {
+                        self.filter_lines.entry(id).or_default().push(line);
+                    }
+                }
+            }
+            Expr::Not(excluded) => {
+                let excluded = self.evaluate(excluded, !wanted, context)?;
+                snapshot
+                    .files()
+                    .filter(|file| !excluded[file.id as usize])
+                    .for_each(|file| add(file.id));
+            }
+            Expr::All(parts) => {
+                let Some((first, rest)) = parts.split_first() else {
+                    snapshot.files().for_each(|file| add(file.id));
+                    return Ok(set);
+                };
+                set = self.evaluate(first, wanted, context)?;
+                for part in rest {
+                    set.iter_mut()
+                        .zip(self.evaluate(part, wanted, context)?)
+                        .for_each(|(all, one)| *all &= one);
+                }
+            }
+            Expr::Any(parts) => {
+                for part in parts {
+                    set.iter_mut()
+                        .zip(self.evaluate(part, wanted, context)?)
+                        .for_each(|(any, one)| *any |= one);
+                }
+            }
+        }
+        Ok(set)
+    }
+}

@@ -1,0 +1,203 @@
+//! The query language.
+//!
+//! tantivy's own parser, even when lenient, misreads `TODO: fix`, `std::fs::read` and URLs.
+
+use std::iter::Peekable;
+use std::vec::IntoIter;
+
+use super::filter::Filter;
+use super::lex::{self, Token};
+use super::phrase::Phrase;
+use super::rank::is_stop_word;
+use crate::index::text::terms::Zone;
+use crate::query::Search;
+use crate::{Error, Result};
+
+const MAX_QUERY: usize = 4096;
+const MAX_DEPTH: usize = 32;
+const DEFAULT_LIMIT: usize = 50;
+
+/// A parsed query.
+pub struct Query {
+    pub expr: Expr,
+    /// Whether any of the words is enough.
+    pub any: bool,
+    pub by_recency: bool,
+    /// How many files a ranked list shows.
+    pub limit: usize,
+}
+
+/// A set of files.
+pub enum Expr {
+    Text(Phrase),
+    Filter(Filter),
+    /// With no parts, every file.
+    All(Vec<Expr>),
+    Any(Vec<Expr>),
+    Not(Box<Expr>),
+}
+
+impl Query {
+    pub fn parse(search: &Search) -> Result<Self> {
+        if search.query.len() > MAX_QUERY {
+            return Err(bad(format!("it is longer than {MAX_QUERY} bytes")));
+        }
+        let (mut any, mut by_recency, mut limit) = (search.any, false, DEFAULT_LIMIT);
+        let (mut tokens, mut has_options) = (Vec::new(), false);
+        for token in lex::tokens(&search.query)? {
+            match token {
+                Token::Pair("match", mode @ ("any" | "all")) => any = mode == "any",
+                Token::Pair("match", _) => return Err(bad("match: takes any or all")),
+                Token::Pair("sort", order @ ("recent" | "rank")) => by_recency = order == "recent",
+                Token::Pair("sort", _) => return Err(bad("sort: takes recent or rank")),
+                Token::Pair("limit", count) => {
+                    limit = count.parse().map_err(|_| bad("limit: takes a number"))?
+                }
+                token => {
+                    tokens.push(token);
+                    continue;
+                }
+            }
+            has_options = true;
+        }
+        let expr = if tokens.is_empty() && has_options {
+            Expr::All(Vec::new())
+        } else {
+            let mut parser = Parser {
+                tokens: tokens.into_iter().peekable(),
+                any,
+            };
+            parser.group(0)?
+        };
+        let limit = Some(search.limit.unwrap_or(limit))
+            .filter(|&limit| limit > 0)
+            .unwrap_or(usize::MAX);
+        Ok(Self {
+            expr,
+            any,
+            by_recency,
+            limit,
+        })
+    }
+}
+
+pub fn bad(cause: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("bad query: {cause}"))
+}
+
+struct Parser<'a> {
+    tokens: Peekable<IntoIter<Token<'a>>>,
+    any: bool,
+}
+
+impl Parser<'_> {
+    /// Terms side by side, up to the end of the group.
+    fn group(&mut self, depth: usize) -> Result<Expr> {
+        let mut terms = Vec::new();
+        while self
+            .tokens
+            .peek()
+            .is_some_and(|token| *token != Token::Close)
+        {
+            terms.extend(self.alternatives(depth)?);
+        }
+        if terms.is_empty() {
+            return Err(bad("it has no word to look for; grep finds symbols"));
+        }
+        if !self.any {
+            return Ok(Expr::All(terms));
+        }
+        // Filters and exclusions still hold; only the words become a choice.
+        let (mut words, mut required): (Vec<_>, Vec<_>) =
+            terms.into_iter().partition(Expr::is_words);
+        let is_filler = |word: &Expr| matches!(word, Expr::Text(phrase) if phrase.single().is_some_and(is_stop_word));
+        if !words.iter().all(is_filler) {
+            words.retain(|word| !is_filler(word));
+        }
+        required.extend((!words.is_empty()).then_some(Expr::Any(words)));
+        Ok(Expr::All(required))
+    }
+
+    /// One term, or several joined by `OR`, which binds more tightly than a space.
+    fn alternatives(&mut self, depth: usize) -> Result<Vec<Expr>> {
+        let first = self.term(depth)?;
+        if self.tokens.peek() != Some(&Token::Or) {
+            return Ok(first);
+        }
+        let mut choices = vec![first];
+        while self.tokens.next_if_eq(&Token::Or).is_some() {
+            choices.push(self.term(depth)?);
+        }
+        if choices.iter().any(Vec::is_empty) {
+            return Err(bad("OR needs a word on each side; grep finds symbols"));
+        }
+        Ok(vec![Expr::Any(
+            choices.into_iter().map(Expr::All).collect(),
+        )])
+    }
+
+    /// Text without words gives no term, and a hyphenated word in a question gives several.
+    fn term(&mut self, depth: usize) -> Result<Vec<Expr>> {
+        if depth > MAX_DEPTH {
+            return Err(bad("it is nested too deeply"));
+        }
+        let text = |phrase: Option<Phrase>| phrase.into_iter().map(Expr::Text).collect();
+        Ok(match self.tokens.next() {
+            Some(Token::Open) => {
+                let group = self.group(depth + 1)?;
+                self.tokens
+                    .next()
+                    .ok_or_else(|| bad("a parenthesis is not closed"))?;
+                vec![group]
+            }
+            Some(Token::Not) => {
+                let any = std::mem::replace(&mut self.any, false);
+                let excluded = self.term(depth + 1)?;
+                self.any = any;
+                Vec::from_iter(
+                    (!excluded.is_empty()).then(|| Expr::Not(Box::new(Expr::All(excluded)))),
+                )
+            }
+            Some(Token::Quoted(phrase)) => text(Phrase::exact(phrase.split_whitespace(), None)),
+            Some(Token::Word(word)) if self.any => {
+                Phrase::loose(word).into_iter().map(Expr::Text).collect()
+            }
+            Some(Token::Word(word)) => {
+                // A label or a checkbox is about the word that follows it.
+                let leads = word.ends_with(':') || matches!(word, "[x]" | "[X]" | "[ ]");
+                match self
+                    .tokens
+                    .next_if(|next| leads && matches!(next, Token::Word(_)))
+                {
+                    Some(Token::Word(next)) => text(Phrase::exact([word, next], None)),
+                    _ => text(Phrase::exact([word], None)),
+                }
+            }
+            Some(Token::Pair(key @ ("title" | "heading"), value)) => {
+                let zone = if key == "title" {
+                    Zone::Title
+                } else {
+                    Zone::Heading
+                };
+                let phrase = Phrase::exact(value.split_whitespace(), Some(zone));
+                vec![Expr::Text(
+                    phrase.ok_or_else(|| bad(format!("{key}: takes a word")))?,
+                )]
+            }
+            Some(Token::Pair(key, value)) => vec![Expr::Filter(Filter::parse(key, value)?)],
+            Some(Token::Or | Token::Close) | None => {
+                return Err(bad("OR needs a term on each side"));
+            }
+        })
+    }
+}
+
+impl Expr {
+    fn is_words(&self) -> bool {
+        match self {
+            Self::Text(phrase) => phrase.zone.is_none(),
+            Self::All(parts) | Self::Any(parts) => parts.iter().all(Self::is_words),
+            Self::Filter(_) | Self::Not(_) => false,
+        }
+    }
+}

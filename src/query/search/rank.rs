@@ -1,0 +1,242 @@
+//! In which order? BM25F over whole files, and a bonus where the query's words stand together.
+//!
+//! Only living files count towards the statistics, so a score never depends on the index's history.
+
+use std::cmp::Ordering;
+
+use super::clause::{Clause, Counts, Occurrence};
+use super::matches::Matches;
+use super::parse::Query;
+use crate::Result;
+use crate::index::text::terms::Zone;
+use crate::index::{Entry, Snapshot};
+
+/// How quickly further occurrences stop counting.
+const K1: f32 = 1.6;
+
+/// How much a file's length counts against it.
+const B: f32 = 0.75;
+
+/// What an occurrence is worth beyond one in the text.
+const TITLE_WEIGHT: f32 = 2.0;
+const HEADING_WEIGHT: f32 = 1.0;
+const NAME_WEIGHT: f32 = 1.0;
+
+/// The bonus for two neighbouring words of the query that stand within `NEAR` words of each other.
+const PROXIMITY_WEIGHT: f32 = 0.4;
+const NEAR: u32 = 5;
+
+/// How many of the best files are looked at for that bonus.
+const RERANKED: usize = 100;
+
+/// With `match:any`, a temporary file with every word must still beat a canonical one with just one.
+const TEMPORARY_FACTOR: f32 = 0.5;
+
+const STOP_WORDS: &str = "a about above after again all also am an and any anyone anything are as at be because \
+    been before being below between both but by can could d did do does doing done during each else few for from \
+    further had has have having he her here hers him his how i if in into is it its itself just ll m may me might \
+    more most much must my no nor not of off on once only or other our ours out over own please re s same shall she \
+    should so some such t than that the their theirs them then there these they this those through to too under \
+    until up upon us ve very was we were what when where whether which while who whom whose why will with within \
+    would you your yours";
+
+/// Whether a folded word says nothing about a question's subject.
+pub fn is_stop_word(word: &str) -> bool {
+    STOP_WORDS.split(' ').any(|stop| stop == word)
+}
+
+/// A file in the list.
+pub struct Ranked<'a> {
+    pub file: &'a Entry,
+    pub score: f32,
+}
+
+/// The best files, and where the query's phrases occur in them.
+pub struct Ranking<'a> {
+    pub files: Vec<Ranked<'a>>,
+    /// How many files match.
+    pub total: usize,
+    /// One for each clause that is worth showing, in the query's order.
+    pub evidence: Vec<Evidence>,
+}
+
+/// Where one phrase occurs in the listed files.
+pub struct Evidence {
+    /// The rarer the phrase, the higher.
+    pub weight: f32,
+    /// How many words it has.
+    pub length: u32,
+    /// The zone that it was asked for in.
+    pub zone: Option<Zone>,
+    occurrences: Vec<Occurrence>,
+}
+
+impl Evidence {
+    /// The occurrences in one zone of a file, in order.
+    pub fn within(&self, file: &Entry, zone: Zone) -> &[Occurrence] {
+        let all = &self.occurrences;
+        let start = all.partition_point(|found| (found.file, found.zone) < (file.id, zone));
+        let end = all.partition_point(|found| (found.file, found.zone) <= (file.id, zone));
+        &all[start..end]
+    }
+}
+
+struct Statistics {
+    files: f32,
+    average_length: f32,
+}
+
+impl Statistics {
+    fn rarity(&self, clause: &Clause<'_>) -> f32 {
+        let having = clause.files.len() as f32;
+        ((self.files - having + 0.5) / (having + 0.5)).ln_1p()
+    }
+
+    fn by_length(&self, count: f32, file: &Entry) -> f32 {
+        count / (1.0 - B + B * file.length as f32 / self.average_length)
+    }
+
+    fn frequency(&self, counts: &Counts, file: &Entry) -> f32 {
+        let count = |zone| counts.of(zone) as f32;
+        let in_text = count(Zone::Body) + HEADING_WEIGHT * count(Zone::Heading);
+        self.by_length(in_text, file)
+            + TITLE_WEIGHT * count(Zone::Title)
+            + NAME_WEIGHT * count(Zone::Name)
+    }
+}
+
+fn saturate(frequency: f32) -> f32 {
+    frequency * (K1 + 1.0) / (frequency + K1)
+}
+
+pub fn rank<'a>(
+    query: &Query,
+    matches: &Matches<'_>,
+    snapshot: &'a Snapshot,
+) -> Result<Ranking<'a>> {
+    let totals = snapshot.totals();
+    let statistics = Statistics {
+        files: totals.files as f32,
+        average_length: (totals.words as f32 / totals.files as f32).max(1.0),
+    };
+    let factor = |file: &Entry| {
+        if file.class.temporary {
+            TEMPORARY_FACTOR
+        } else {
+            1.0
+        }
+    };
+    let listed = matches.ids().filter_map(|id| snapshot.by_id(id));
+    let mut files: Vec<_> = listed.map(|file| Ranked { file, score: 0.0 }).collect();
+    for clause in &matches.clauses {
+        let rarity = statistics.rarity(clause);
+        // Both lists are in the order of ids.
+        let having = clause
+            .files
+            .iter()
+            .filter(|(id, _)| matches.is_match[*id as usize]);
+        let mut listed = files.iter_mut();
+        for (id, counts) in having {
+            if let Some(Ranked { file, score }) = listed.find(|ranked| ranked.file.id == *id) {
+                *score += factor(file) * rarity * saturate(statistics.frequency(counts, file));
+            }
+        }
+    }
+
+    let total = files.len();
+    let order = |a: &Ranked<'_>, b: &Ranked<'_>| {
+        let first = match (query.by_recency, query.any) {
+            (true, _) => b.file.mtime_ns.cmp(&a.file.mtime_ns),
+            (false, true) => Ordering::Equal,
+            (false, false) => a.file.class.temporary.cmp(&b.file.class.temporary),
+        };
+        first
+            .then(b.score.total_cmp(&a.score))
+            .then_with(|| a.file.path.cmp(&b.file.path))
+    };
+    let reranked = if matches.clauses.len() > 1 && !query.by_recency {
+        RERANKED
+    } else {
+        0
+    };
+    let kept = query.limit.max(reranked);
+    if kept < total {
+        files.select_nth_unstable_by(kept, order);
+        files.truncate(kept);
+    }
+    files.sort_unstable_by(order);
+
+    let evidence = gather_evidence(matches, &files, &statistics)?;
+    let best = &mut files[..reranked.min(total)];
+    for Ranked { file, score } in &mut *best {
+        for pair in evidence.windows(2) {
+            let closeness = statistics.by_length(closeness(&pair[0], &pair[1], file), file);
+            *score += factor(file)
+                * PROXIMITY_WEIGHT
+                * pair[0].weight.min(pair[1].weight)
+                * saturate(closeness);
+        }
+    }
+    best.sort_unstable_by(order);
+    files.truncate(query.limit);
+    if !query.by_recency {
+        // Temporary files come last, and their scores must agree.
+        for index in 1..files.len() {
+            files[index].score = files[index].score.min(files[index - 1].score);
+        }
+    }
+    Ok(Ranking {
+        files,
+        total,
+        evidence,
+    })
+}
+
+fn gather_evidence(
+    matches: &Matches<'_>,
+    files: &[Ranked<'_>],
+    statistics: &Statistics,
+) -> Result<Vec<Evidence>> {
+    let mut listed = vec![false; matches.is_match.len()];
+    files
+        .iter()
+        .for_each(|ranked| listed[ranked.file.id as usize] = true);
+    let is_filler = |clause: &Clause<'_>| clause.phrase.single().is_some_and(is_stop_word);
+    let only_filler = matches.clauses.iter().all(is_filler);
+    let telling = matches
+        .clauses
+        .iter()
+        .filter(|clause| only_filler || !is_filler(clause));
+    let gather = |clause: &Clause<'_>| {
+        Ok(Evidence {
+            weight: statistics.rarity(clause),
+            length: clause.phrase.words.len() as u32,
+            zone: clause.phrase.zone,
+            occurrences: clause.occurrences(&listed)?,
+        })
+    };
+    telling.map(gather).collect()
+}
+
+/// How often `second` stands near `first`: directly after it counts 1, and further away less.
+fn closeness(first: &Evidence, second: &Evidence, file: &Entry) -> f32 {
+    let mut seconds = second.within(file, Zone::Body);
+    let mut sum = 0.0;
+    for found in first.within(file, Zone::Body) {
+        let end = found.position + first.length - 1;
+        seconds =
+            &seconds[seconds.partition_point(|other| other.position + NEAR < found.position)..];
+        let near = seconds
+            .iter()
+            .take_while(|other| other.position <= end + NEAR);
+        let distance = |other: &Occurrence| match other.position.checked_sub(end) {
+            Some(after) => after.max(1),
+            None => end - other.position + 1,
+        };
+        sum += near
+            .map(distance)
+            .min()
+            .map_or(0.0, |distance| 1.0 / distance as f32);
+    }
+    sum
+}
