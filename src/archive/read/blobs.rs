@@ -1,0 +1,239 @@
+//! The content of blobs, of which no byte is given out before its digest is checked.
+//!
+//! A small blob is read and hashed whole each time. A larger one is hashed once, and leaves a
+//! [`Proven`] behind that makes later reads cheap and still catches a file that has changed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::cache::{Cache, Proven, Spill};
+use crate::Digest;
+use crate::archive::defect::{Defect, Fault, Locate};
+use crate::archive::format::decoder::{Decoder, Sink};
+use crate::archive::format::manifest::{Header, Manifest};
+use crate::archive::format::rows::{Kinds, Row};
+
+/// The unit of the checksums, and the largest blob that counts as small.
+const CHUNK: u64 = 64 << 10;
+/// How much is read at once: a multiple of [`CHUNK`] that stays in the processor's cache.
+const PIECE: u64 = 256 << 10;
+/// Blobs up to this size are proven in a few milliseconds, and are decoded into memory.
+const QUICK: u64 = 4 << 20;
+
+/// Blobs are numbered as the manifest's rows are. The manifest itself comes after them.
+pub struct Blobs {
+    file: File,
+    pub manifest: Manifest,
+    manifest_row: Row,
+    /// Keeps whoever can rewrite the file from knowing the checksums.
+    seed: u64,
+    cache: Mutex<Cache>,
+    /// Held while a blob is proven, so that two readers do not both do it.
+    turns: Mutex<HashMap<u32, Arc<Mutex<()>>>>,
+    damaged: Mutex<BTreeMap<u32, Defect>>,
+}
+
+impl Blobs {
+    /// Reads the header and the manifest, and checks the length of the file against them.
+    pub fn open(file: File) -> Result<Self, Fault> {
+        let size = file.metadata()?.len();
+        let header = Header::parse(&read_range(&file, 0..Header::SIZE.min(size))?)?;
+        if header.end() > size {
+            let end = header.end();
+            let cause = format_args!("the file ends at offset {size}, but its manifest at {end}");
+            return Err(Defect::invalid(cause).into());
+        }
+        let text = read_range(&file, Header::SIZE..header.end())?;
+        let (manifest, digest) = rayon::join(
+            || Manifest::parse(header.version, &text),
+            || Digest::of(&text),
+        );
+        let manifest = manifest?;
+        check_length(&manifest, size)?;
+        Ok(Self {
+            file,
+            manifest,
+            manifest_row: Row {
+                offset: Header::SIZE,
+                ..Row::plain(digest, header.length, Kinds::FILE)
+            },
+            seed: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()),
+            cache: Mutex::default(),
+            turns: Mutex::default(),
+            damaged: Mutex::default(),
+        })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// The number under which the manifest's own bytes are read.
+    pub fn manifest_blob(&self) -> u32 {
+        self.manifest.rows.len() as u32
+    }
+
+    pub fn row(&self, blob: u32) -> &Row {
+        (self.manifest.rows.get(blob as usize)).unwrap_or(&self.manifest_row)
+    }
+
+    /// The blobs found damaged so far.
+    pub fn damaged(&self) -> BTreeMap<u32, Defect> {
+        self.damaged.lock().clone()
+    }
+
+    /// Whether the next read must first go through much of the blob.
+    pub fn is_slow(&self, blob: u32) -> bool {
+        self.row(blob).size > QUICK && self.cache.lock().get(blob).is_none()
+    }
+
+    /// Passes the content to `sink`. It is proven only once this has succeeded.
+    pub fn stream(&self, blob: u32, sink: &mut Sink<'_>) -> Result<(), Fault> {
+        self.guarded(blob, |row| {
+            let mut decoder = Decoder::new(row);
+            let mut buffer = vec![0; row.stored.min(PIECE) as usize];
+            for start in (0..row.stored).step_by(PIECE as usize) {
+                let piece = &mut buffer[..(row.stored - start).min(PIECE) as usize];
+                read_exact(&self.file, piece, row.offset + start).within(|| row)?;
+                decoder.feed(piece, sink)?;
+            }
+            Ok(decoder.finish()?)
+        })
+    }
+
+    /// The whole content. The caller knows that it fits in memory.
+    pub fn load(&self, blob: u32) -> Result<Vec<u8>, Fault> {
+        let row = self.row(blob);
+        if row.is_compressed() {
+            let mut content = Vec::with_capacity(row.size as usize);
+            self.stream(blob, &mut |piece| {
+                content.extend_from_slice(piece);
+                Ok(())
+            })?;
+            return Ok(content);
+        }
+        self.guarded(blob, |row| {
+            let content =
+                read_range(&self.file, row.offset..row.offset + row.size).within(|| row)?;
+            let mut decoder = Decoder::new(row);
+            decoder.feed(&content, &mut |_| Ok(()))?;
+            decoder.finish()?;
+            Ok(content)
+        })
+    }
+
+    /// The part of `range` that lies within the content.
+    pub fn read(&self, blob: u32, range: Range<u64>) -> Result<Vec<u8>, Fault> {
+        let size = self.row(blob).size;
+        let range = range.start.min(size)..range.end.min(size);
+        if size <= CHUNK {
+            return Ok(cut(self.load(blob)?, range));
+        }
+        match &*self.prove(blob)? {
+            Proven::Checksums(sums) => self.guarded(blob, |row| self.reread(row, sums, range)),
+            Proven::Memory(content) => Ok(content[range.start as usize..range.end as usize].into()),
+            Proven::Spilled(spill) => read_range(&spill.file, range),
+        }
+    }
+
+    /// Reads whole chunks of a raw blob that was proven earlier, and checks that they still match.
+    fn reread(&self, row: &Row, sums: &[u64], range: Range<u64>) -> Result<Vec<u8>, Fault> {
+        let start = range.start / CHUNK * CHUNK;
+        let end = range.end.next_multiple_of(CHUNK).min(row.size);
+        let chunks = read_range(&self.file, row.offset + start..row.offset + end).within(|| row)?;
+        let known = &sums[(start / CHUNK) as usize..];
+        if (self.checksums(&chunks).zip(known)).any(|(now, then)| now != *then) {
+            let changed = Defect::invalid("has changed since its digest was checked");
+            return Err(changed.within(|| row).into());
+        }
+        Ok(cut(chunks, range.start - start..range.end - start))
+    }
+
+    fn checksums(&self, chunks: &[u8]) -> impl Iterator<Item = u64> {
+        (chunks.chunks(CHUNK as usize)).map(|chunk| xxh3_64_with_seed(chunk, self.seed))
+    }
+
+    /// Checks the digest of a blob that is not small, unless that is done already.
+    pub fn prove(&self, blob: u32) -> Result<Arc<Proven>, Fault> {
+        let turn = self.turns.lock().entry(blob).or_default().clone();
+        let _turn = turn.lock();
+        if let Some(proven) = self.cache.lock().get(blob) {
+            return Ok(proven);
+        }
+        let row = self.row(blob);
+        let proven = Arc::new(if !row.is_compressed() {
+            let mut sums = Vec::new();
+            self.stream(blob, &mut |piece| {
+                sums.extend(self.checksums(piece));
+                Ok(())
+            })?;
+            Proven::Checksums(sums)
+        } else if row.size <= QUICK {
+            Proven::Memory(self.load(blob)?)
+        } else {
+            let mut spill = Spill::new(row.size)?;
+            self.stream(blob, &mut |piece| Ok(spill.append(piece)?))?;
+            Proven::Spilled(spill)
+        });
+        self.cache.lock().insert(blob, proven.clone());
+        Ok(proven)
+    }
+
+    /// Runs `read` unless the blob is known to be damaged, and remembers if it turns out to be.
+    fn guarded<T>(
+        &self,
+        blob: u32,
+        read: impl FnOnce(&Row) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        if let Some(defect) = self.damaged.lock().get(&blob) {
+            return Err(defect.clone().into());
+        }
+        let result = read(self.row(blob));
+        if let Err(Fault::Refused(defect)) = &result {
+            self.damaged.lock().insert(blob, defect.clone());
+        }
+        result
+    }
+}
+
+fn check_length(manifest: &Manifest, size: u64) -> Result<(), Defect> {
+    let end = manifest.file_size();
+    match (manifest.rows.iter()).find(|row| row.offset + row.stored > size) {
+        Some(row) => Err(Defect::invalid(format_args!(
+            "the file is cut short inside {row}: it has {size} bytes of {end}"
+        ))),
+        None if size > end => Err(Defect::invalid(format_args!(
+            "the file goes on after its last blob, which ends at offset {end}"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn cut(mut bytes: Vec<u8>, range: Range<u64>) -> Vec<u8> {
+    bytes.truncate(range.end as usize);
+    bytes.drain(..range.start as usize);
+    bytes
+}
+
+fn read_range(file: &File, range: Range<u64>) -> Result<Vec<u8>, Fault> {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    read_exact(file, &mut bytes, range.start)?;
+    Ok(bytes)
+}
+
+/// Fills `buffer` from a range of the archive that was there when it was opened.
+pub fn read_exact(file: &File, buffer: &mut [u8], offset: u64) -> Result<(), Fault> {
+    match file.read_exact_at(buffer, offset) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+            Err(Defect::invalid("the file was cut short after it was opened").into())
+        }
+        result => Ok(result?),
+    }
+}
