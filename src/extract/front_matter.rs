@@ -72,10 +72,15 @@ impl Block {
                 return has_key.then(|| block(at, at + line.len()));
             } else if content.is_empty() {
                 unclosed = unclosed.or(has_key.then(|| block(at, at)));
-            } else if starts_entry(content, separator) || (!has_key && content.contains(separator))
-            {
+            } else if !has_key && !content.starts_with('#') {
+                if !content.contains(separator) {
+                    return None;
+                }
                 has_key = true;
-            } else if unclosed.is_some() && content.starts_with(char::is_alphabetic) {
+            } else if unclosed.is_some()
+                && content.starts_with(char::is_alphabetic)
+                && !content.contains(separator)
+            {
                 // Prose: any fence further down is a horizontal rule.
                 return unclosed;
             }

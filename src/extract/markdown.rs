@@ -69,6 +69,14 @@ pub(super) fn facts(layout: &Layout, path: &RelPath, original: &str) -> Facts {
     facts
 }
 
+/// The first paragraph of a Markdown text, on one line.
+pub fn first_paragraph(text: &str) -> Option<String> {
+    let body = &text[front_matter::read(text).1..];
+    let mut events = Parser::new(body).into_offset_iter();
+    let (_, range) = events.find(|(event, _)| *event == Event::Start(Element::Paragraph))?;
+    squeeze(&body[range], LABEL_LENGTH)
+}
+
 /// Turns the line ends of classic Mac OS into `\n`, keeping every offset.
 fn without_lone_returns(text: &str) -> Cow<'_, str> {
     let bytes = text.as_bytes();

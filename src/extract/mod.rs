@@ -5,12 +5,14 @@
 mod front_matter;
 mod links;
 mod markdown;
+pub mod secrets;
 pub(crate) mod session;
 mod tags;
 
 use unicode_normalization::UnicodeNormalization;
 
 pub use links::{Link, LinkKind, link_name};
+pub use markdown::first_paragraph;
 pub use tags::tag_name;
 
 use crate::RelPath;
@@ -115,7 +117,7 @@ fn title_from_name(path: &RelPath) -> String {
         title.extend(letters.next().into_iter().flat_map(char::to_uppercase));
         title.push_str(letters.as_str());
     }
-    composed(title)
+    composed(if title.is_empty() { stem.into() } else { title })
 }
 
 /// Whether `path` is a skill's definition. Early workspaces spell it `skill.md`.

@@ -3,6 +3,10 @@
 //! The Pi SDK adds types and members over time, so everything is optional and unknown ones are
 //! passed over.
 
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Facts, SUMMARY_LENGTH, squeeze};
@@ -10,23 +14,42 @@ use super::{Facts, SUMMARY_LENGTH, squeeze};
 /// The metadata key under which a session file's id is catalogued.
 pub const ID_KEY: &str = "session.id";
 
+/// The metadata key for the time at which a session began.
+pub const STARTED_KEY: &str = "session.started";
+
 const TITLE_LENGTH: usize = 80;
+
+/// Parses a line as JavaScript would. That cuts long output between the halves of a surrogate
+/// pair, and such a half, like an invalid byte, must not cost the whole message.
+pub fn parse_line<T: DeserializeOwned>(line: &[u8]) -> serde_json::Result<T> {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern =
+            r"(?i-u)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})|\\\\";
+        Regex::new(pattern).expect("it is tested")
+    });
+    serde_json::from_slice(line).or_else(|_| {
+        let line = String::from_utf8_lossy(line);
+        serde_json::from_str(&ESCAPE.replace_all(&line, |escape: &Captures<'_>| {
+            escape.get(1).map_or(&escape[0], |_| "\u{fffd}").to_owned()
+        }))
+    })
+}
 
 /// The facts of a file that starts with `head`, if it is a session. It is titled by its first prompt.
 pub(super) fn facts(head: &str) -> Option<Facts> {
     let mut lines = head.lines().filter(|line| !line.trim().is_empty());
-    let header: Value = serde_json::from_str(lines.next()?).ok()?;
+    let header: Value = parse_line(lines.next()?.as_bytes()).ok()?;
     if header["type"] != "session" || !header["id"].is_string() {
         return None;
     }
     let prompt = lines
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter_map(|line| parse_line::<Value>(line.as_bytes()).ok())
         .find(|entry| entry["message"]["role"] == "user")
         .and_then(|entry| Some(first_text(&entry["message"]["content"])?.to_owned()))
         .unwrap_or_default();
     let members = [
         (ID_KEY, "id"),
-        ("session.started", "timestamp"),
+        (STARTED_KEY, "timestamp"),
         ("session.cwd", "cwd"),
     ];
     Some(Facts {

@@ -38,7 +38,7 @@ fn is_colour(word: &str) -> bool {
 pub(super) fn listed(value: &str, in_list: bool) -> impl Iterator<Item = String> {
     let at_spaces = value.starts_with('#') || !(in_list || value.contains(','));
     value
-        .split(move |c: char| c == ',' || (at_spaces && c.is_whitespace()))
-        .map(|tag| tag_name(tag.trim().trim_matches(['[', ']', '"', '\''])))
+        .split(move |c: char| ",[]".contains(c) || (at_spaces && c.is_whitespace()))
+        .map(|tag| tag_name(tag.trim().trim_matches(['"', '\''])))
         .filter(|tag| !tag.is_empty())
 }

@@ -21,7 +21,9 @@ pub struct Sandbox {
 impl Sandbox {
     pub fn new() -> Self {
         let parent = std::env::temp_dir().canonicalize().unwrap();
-        let dir = tempfile::Builder::new().prefix("workfs-test-").tempdir_in(parent);
+        let dir = tempfile::Builder::new()
+            .prefix("workfs-test-")
+            .tempdir_in(parent);
         Self { dir: dir.unwrap() }
     }
 
