@@ -168,9 +168,10 @@ impl<'a> Origin<'a> {
                 .filter(|path| link.path.as_ref() != Some(path));
             match written.split_once('/') {
                 None => link.name = Some(link_name(bytes)),
-                // `plans/goals` could be "plans or goals", or a git branch.
+                // `plans/goals` could be a git branch, and `pi/panel.tsx` the project's own code.
                 Some((first, _)) if workspace::is_section(first.as_bytes()) => {
-                    let is_clear = written.ends_with('/') || has_extension(written);
+                    let is_deep = written.matches('/').count() > 1 && has_extension(written);
+                    let is_clear = is_deep || written.ends_with('/') || written.ends_with(".md");
                     link.within = self.first_step(bytes).filter(|_| is_clear);
                 }
                 Some(_) => {}

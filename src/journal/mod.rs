@@ -96,7 +96,13 @@ impl Journal {
 
     /// Compares all of the source's canonical files with the journal, and records the differences
     /// as from outside. The first time, it only learns the files: they were there before us.
-    pub fn synchronise(&mut self, files: impl IntoIterator<Item = (RelPath, State)>) -> Result<()> {
+    ///
+    /// A file that is not among them was deleted, unless it `is_hidden`, as by a new `.ignore`.
+    pub fn synchronise(
+        &mut self,
+        files: impl IntoIterator<Item = (RelPath, State)>,
+        is_hidden: impl Fn(&RelPath) -> bool,
+    ) -> Result<()> {
         let source = self.source.clone();
         self.write(|batch| {
             if batch.begin_history(&source)? {
@@ -116,7 +122,10 @@ impl Journal {
                 .map(|(path, state)| outside(path, Some(state)))
                 .collect();
             for path in known.into_keys() {
-                differing.push(outside(RelPath::new(path)?, None));
+                let path = RelPath::new(path)?;
+                if !is_hidden(&path) {
+                    differing.push(outside(path, None));
+                }
             }
             batch.record(&differing)
         })

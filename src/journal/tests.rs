@@ -23,7 +23,9 @@ impl Fixture {
     fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let mut journal = Journal::open_at(dir.path().join("j"), Path::new("/source")).unwrap();
-        journal.synchronise([(path("a"), state(1, "a"))]).unwrap();
+        journal
+            .synchronise([(path("a"), state(1, "a"))], |_| false)
+            .unwrap();
         Self { journal, dir }
     }
 
@@ -123,9 +125,14 @@ fn what_happened_while_closed_is_found() {
     let Fixture { journal, dir } = Fixture::new();
     let mut journal = Journal::open_at(journal.path().into(), Path::new("/source")).unwrap();
     journal
-        .synchronise([(path("b"), state(1, "a")), (path("c"), state(3, "c"))])
+        .synchronise(
+            [(path("b"), state(1, "a")), (path("c"), state(3, "c"))],
+            |_| false,
+        )
         .unwrap();
-    journal.synchronise([(path("b"), state(1, "a"))]).unwrap();
+    journal
+        .synchronise([(path("b"), state(1, "a"))], |_| false)
+        .unwrap();
     let mut history = Fixture { journal, dir }.history();
     history.sort();
     assert_eq!(history, ["create c", "delete c", "rename a b"]);

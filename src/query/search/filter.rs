@@ -10,7 +10,7 @@ use rusqlite::ToSql;
 use super::parse::bad;
 use crate::index::Entry;
 use crate::index::text::words::fold;
-use crate::query::Context;
+use crate::query::{Context, reports};
 use crate::workspace::Category;
 use crate::{RelPath, Result, extract};
 
@@ -137,12 +137,9 @@ impl Filter {
                 } else {
                     layout.contract_root.join(path)
                 };
-                select(
-                    context,
-                    "SELECT path, line, NULL FROM links WHERE resolved = ?1",
-                    &path,
-                    None,
-                )
+                let links = reports::backlinks(&*context.snapshot.catalog()?, &path)?;
+                let passed = |(from, line)| Some((context.snapshot.entry(&from)?.id, Some(line)));
+                Ok(links.into_iter().filter_map(passed).collect())
             }
         }
     }
