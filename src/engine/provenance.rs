@@ -48,19 +48,17 @@ impl Recorder {
             writer: backlog.writer_of(path),
         };
         let is_canonical = |path: &&RelPath| !snapshot.layout().classify(path).temporary;
-        let is_only_hidden = |seen: &Observation| {
-            seen.now.is_none()
-                && self
-                    .source
-                    .tree()
-                    .stat(&seen.path)
-                    .is_ok_and(|meta| meta.kind == Kind::File)
+        let is_there = |path: &RelPath| {
+            self.source
+                .tree()
+                .stat(path)
+                .is_ok_and(|meta| meta.kind == Kind::File)
         };
         let observations = changed
             .iter()
             .filter(is_canonical)
             .map(observe)
-            .filter(|seen| !is_only_hidden(seen));
+            .filter(|seen| seen.now.is_some() || !is_there(&seen.path));
 
         let recorded = match self.journal.take() {
             Some(Ok(mut journal)) => {
@@ -77,7 +75,7 @@ impl Recorder {
                 let files = snapshot
                     .files()
                     .filter_map(|file| Some((file.path.clone(), state(file)?)));
-                journal.synchronise(files)?;
+                journal.synchronise(files, is_there)?;
                 Ok(journal)
             }),
         };
