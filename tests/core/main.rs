@@ -1,0 +1,7 @@
+//! The engine, queries and the projection, in this process and with no kernel.
+
+mod equals_scratch;
+mod fixture;
+mod grep_differential;
+mod projection;
+mod queries;

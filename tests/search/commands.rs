@@ -1,0 +1,184 @@
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use crate::common::Sandbox;
+
+fn project() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "agent-workspace/memory/a.md",
+        "# Tides\n\n## Spring\nHigh water.\n",
+    );
+    sandbox.write(
+        "agent-workspace/plans/b.md",
+        "Measure the waterline (a.b).\n",
+    );
+    sandbox
+}
+
+#[test]
+fn the_source_is_found_from_the_project_or_from_within() {
+    let sandbox = project();
+    assert_eq!(
+        sandbox.workfs(&["search", "water"]).ok(),
+        "agent-workspace/memory/a.md:4:6:High water.\n"
+    );
+    assert_eq!(
+        sandbox
+            .sh("cd agent-workspace/plans && workfs search -l water")
+            .ok(),
+        "../memory/a.md\n"
+    );
+    assert!(
+        sandbox
+            .workfs(&["search", "water", "-C", "."])
+            .stderr
+            .contains("using ./agent-workspace")
+    );
+    assert!(
+        Sandbox::new()
+            .workfs(&["search", "water"])
+            .fails(2)
+            .contains("-C .")
+    );
+    assert!(
+        sandbox
+            .workfs(&["search", "water", "-C", "nope"])
+            .fails(2)
+            .contains("nope: No such file")
+    );
+}
+
+#[test]
+fn no_match_is_a_negative_answer_with_a_hint() {
+    let sandbox = project();
+    assert_eq!(sandbox.workfs(&["search", "absent"]).fails(1), "");
+    assert!(
+        sandbox
+            .workfs(&["search", "water", "absent"])
+            .fails(1)
+            .contains("--any finds 1")
+    );
+    sandbox.workfs(&["search", "--any", "water", "absent"]).ok();
+    assert_eq!(sandbox.workfs(&["grep", "absent"]).fails(1), "");
+    assert!(
+        sandbox
+            .workfs(&["grep", "a("])
+            .fails(2)
+            .contains("unclosed group")
+    );
+}
+
+#[test]
+fn a_json_row_has_the_heading_of_each_match() {
+    let sandbox = project();
+    let mut row: serde_json::Value =
+        serde_json::from_str(&sandbox.workfs(&["search", "--json", "water"]).ok()).unwrap();
+    assert!(row["score"].take().as_f64().unwrap() > 0.0);
+    let expected = serde_json::json!({
+        "rank": 1, "score": null, "path": "memory/a.md", "abs": sandbox.path("agent-workspace/memory/a.md"),
+        "title": "Tides", "category": "memory", "kind": "canonical", "total": 1,
+        "matches": [{"line": 4, "column": 6, "text": "High water.", "heading": "Spring"}],
+    });
+    assert_eq!(row, expected);
+}
+
+#[test]
+fn grep_takes_ripgreps_flags() {
+    let sandbox = project();
+    let count = |args: &[&str]| sandbox.workfs(args).stdout.lines().count();
+    assert_eq!(count(&["grep", "WATER"]), 0);
+    assert_eq!(count(&["grep", "-i", "WATER"]), 2);
+    assert_eq!(count(&["grep", "-w", "water"]), 1);
+    assert_eq!(count(&["grep", "-F", "(a.b"]), 1);
+    assert_eq!(count(&["grep", "-l", "."]), 2);
+    assert!(
+        sandbox
+            .workfs(&["grep", "--json", "High"])
+            .ok()
+            .contains(r#""line":4,"column":1,"text":"High water.""#)
+    );
+}
+
+#[test]
+fn a_terminal_gets_groups_and_colour_unless_refused() {
+    let sandbox = project();
+    let on_terminal = |env: &str| {
+        sandbox
+            .sh(&format!(
+                "script -qec 'env -u CI -u NO_COLOR TERM=xterm {env} workfs search water' /dev/null"
+            ))
+            .ok()
+    };
+    assert_eq!(
+        on_terminal("NO_COLOR=1"),
+        "agent-workspace/memory/a.md  Tides\r\n§ Spring\r\n4:High water.\r\n"
+    );
+    assert!(on_terminal("").contains("\x1b[31mwater\x1b[0m"));
+}
+
+#[test]
+fn a_closed_pipe_is_a_normal_ending() {
+    let sandbox = project();
+    sandbox.write("agent-workspace/many.txt", "line\n".repeat(50_000));
+    let ran = sandbox.sh("workfs grep line | head -1");
+    assert_eq!((ran.code, ran.stderr.as_str()), (0, ""));
+}
+
+#[test]
+fn only_the_users_text_is_indexed() {
+    let sandbox = Sandbox::new();
+    for path in [
+        "kept.md",
+        "private/kept.md",
+        ".git/x",
+        "node_modules/x",
+        "a.md~",
+        ".a.md.swp",
+        "hidden/x",
+        "indexes/x",
+    ] {
+        sandbox.write(format!("w/{path}"), "word");
+    }
+    sandbox.write("w/.gitignore", "private\n");
+    sandbox.write("w/.ignore", "\u{feff}hidden\r\n");
+    sandbox.write("w/binary", "word\0");
+    let found = sandbox.sh(
+        "cd w; ln -s kept.md link; mkfifo fifo; XDG_CACHE_HOME=$PWD/cache workfs grep -l word -C .",
+    );
+    assert_eq!(found.ok(), "kept.md\nprivate/kept.md\n");
+}
+
+#[test]
+fn a_file_over_the_limit_is_grepped_and_search_says_that_it_is_not_searched() {
+    let sandbox = Sandbox::new();
+    sandbox.write("w/huge.log", "filler\n".repeat(10_000));
+    let huge = File::options()
+        .write(true)
+        .open(sandbox.path("w/huge.log"))
+        .unwrap();
+    for megabyte in 1..=257 {
+        huge.write_all_at(b"\n", megabyte << 20).unwrap();
+    }
+    huge.write_all_at(b"needle\n", (257 << 20) + 1).unwrap();
+    assert_eq!(
+        sandbox.workfs(&["grep", "needle", "-C", "w"]).ok(),
+        "w/huge.log:10258:1:needle\n"
+    );
+    assert!(
+        sandbox
+            .workfs(&["search", "needle", "-C", "w"])
+            .fails(1)
+            .contains("incomplete: 1 over 256")
+    );
+}
+
+#[test]
+fn completions_and_the_man_page_know_the_commands() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .sh("workfs completions bash > c; source c; complete -p workfs; grep -q -- --rebuild c")
+        .ok();
+    let page = sandbox.workfs(&["man"]).ok();
+    assert!(page.contains("WORKFS SEARCH") && page.contains(r"\-\-any"));
+}
