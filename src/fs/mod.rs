@@ -1,1 +1,11 @@
-//! The kernel's side: FUSE filesystems.
+//! What does the kernel see? Each filesystem here translates FUSE requests for the layers above.
+
+mod archive;
+mod attributes;
+pub(crate) mod indexes;
+mod workers;
+
+pub(crate) use archive::ArchiveFs;
+
+/// How many threads take requests from the kernel.
+pub(crate) const THREADS: usize = 4;

@@ -1,0 +1,115 @@
+//! The inodes of `indexes/` that the kernel knows, and what was last made for them.
+
+use std::sync::Arc;
+
+use fuser::INodeNo;
+use lru::LruCache;
+use rustc_hash::FxHashMap;
+
+use crate::RelPath;
+use crate::tree::{Kind, Meta, ReadAt};
+
+/// How many bytes are kept for inodes that nobody has open.
+const SHELF_BYTES: u64 = 16 << 20;
+
+/// What one item counts for, at least and at most. Longer ones lie on disk.
+const WEIGHT: (u64, u64) = (16 << 10, 1 << 20);
+
+/// How many new inodes pile up before the kernel is asked to let go of the unused ones.
+const PRUNE_AFTER: usize = 2048;
+
+/// One version of what is at a path.
+#[derive(Clone)]
+pub struct Inode {
+    /// Relative to `indexes/`.
+    pub path: RelPath,
+    /// As it is shown.
+    pub meta: Meta,
+    /// The file of the source that it shows, if any.
+    pub original: Option<RelPath>,
+}
+
+/// What reading an inode gives. It never changes.
+#[derive(Clone)]
+pub enum Body {
+    Bytes(Arc<dyn ReadAt>),
+    Listing(Arc<[(Vec<u8>, Kind)]>),
+}
+
+pub struct Nodes {
+    /// Each with the number of lookups that the kernel has yet to forget.
+    known: FxHashMap<INodeNo, (Inode, u64)>,
+    added: usize,
+    /// Carries a rendering from its lookup to its open. What falls off is made again.
+    shelf: LruCache<INodeNo, (Body, u64)>,
+    shelf_bytes: u64,
+}
+
+impl Nodes {
+    pub fn new() -> Self {
+        Self {
+            known: FxHashMap::default(),
+            added: 0,
+            shelf: LruCache::unbounded(),
+            shelf_bytes: 0,
+        }
+    }
+
+    pub fn get(&self, ino: INodeNo) -> Option<Inode> {
+        self.known.get(&ino).map(|(inode, _)| inode.clone())
+    }
+
+    /// Counts a lookup. An inode that is known already keeps its description, and so its mtime.
+    pub fn remember(&mut self, inode: Inode) -> Meta {
+        let (inode, lookups) = self
+            .known
+            .entry(INodeNo(inode.meta.ino))
+            .or_insert_with(|| {
+                self.added += 1;
+                (inode, 0)
+            });
+        *lookups += 1;
+        inode.meta.clone()
+    }
+
+    pub fn forget(&mut self, ino: INodeNo, count: u64) {
+        let Some((_, lookups)) = self.known.get_mut(&ino) else {
+            return;
+        };
+        *lookups = lookups.saturating_sub(count);
+        if *lookups == 0 {
+            self.known.remove(&ino);
+            self.shelf_bytes -= self.shelf.pop(&ino).map_or(0, |(_, weight)| weight);
+        }
+    }
+
+    /// Now and then, the inodes that the kernel might let go of. By itself it would wait for
+    /// memory to run short.
+    pub fn surplus(&mut self) -> Vec<INodeNo> {
+        if self.added < PRUNE_AFTER.max(self.known.len() / 2) {
+            return Vec::new();
+        }
+        self.added = 0;
+        // A program that looked at a file a moment ago expects to find the same mtime again.
+        let old = self.known.keys().filter(|ino| !self.shelf.contains(ino));
+        old.copied().collect()
+    }
+
+    pub fn shelve(&mut self, ino: INodeNo, body: Body, size: u64) {
+        let weight = size.clamp(WEIGHT.0, WEIGHT.1);
+        self.shelf_bytes += weight;
+        self.shelf_bytes -= self
+            .shelf
+            .put(ino, (body, weight))
+            .map_or(0, |(_, weight)| weight);
+        while self.shelf_bytes > SHELF_BYTES
+            && let Some((_, (_, weight))) = self.shelf.pop_lru()
+        {
+            self.shelf_bytes -= weight;
+        }
+    }
+
+    pub fn shelved(&mut self, ino: INodeNo) -> Option<Body> {
+        self.shelf.get(&ino).map(|(body, _)| body.clone())
+    }
+}
