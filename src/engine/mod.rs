@@ -9,7 +9,7 @@ mod status;
 mod worker;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -52,7 +52,11 @@ struct Shared {
     desk: Arc<Desk>,
     progress: Progress,
     closing: Cancel,
+    open_writers: OnceLock<Box<OpenWriters>>,
 }
+
+/// Says who has a file open for writing.
+type OpenWriters = dyn Fn(&RelPath) -> Option<Writer> + Send + Sync;
 
 #[derive(Default)]
 struct Desk {
@@ -104,6 +108,7 @@ impl Engine {
             desk,
             progress: Progress::default(),
             closing: Cancel::default(),
+            open_writers: OnceLock::new(),
         });
         let worker = Mutex::new(Some(worker::spawn(shared.clone())));
         Arc::new(Self { shared, worker })
@@ -117,6 +122,14 @@ impl Engine {
     /// Says who changed `path` through a mount. It never waits for the indexer.
     pub fn touched(&self, path: &RelPath, writer: Option<Writer>) {
         self.shared.desk.note(path, true, writer);
+    }
+
+    /// Gives the engine someone to ask about a change for which [`Engine::touched`] named nobody.
+    pub fn ask_for_writers(
+        &self,
+        ask: impl Fn(&RelPath) -> Option<Writer> + Send + Sync + 'static,
+    ) {
+        self.shared.open_writers.get_or_init(|| Box::new(ask));
     }
 
     /// A snapshot that shows every change that was complete before the call.

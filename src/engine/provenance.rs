@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::backlog::Backlog;
 use crate::index::{Entry, Snapshot};
-use crate::journal::{Journal, Observation, State};
+use crate::journal::{Journal, Observation, State, Writer};
 use crate::source::Source;
 use crate::tree::Kind;
 use crate::{Error, RelPath, Result};
@@ -37,7 +37,13 @@ impl Recorder {
             .map(|journal| journal.path().into()))
     }
 
-    pub fn record(&mut self, snapshot: &Snapshot, changed: &[RelPath], backlog: &Backlog) {
+    pub fn record(
+        &mut self,
+        snapshot: &Snapshot,
+        changed: &[RelPath],
+        backlog: &Backlog,
+        open_writer: &dyn Fn(&RelPath) -> Option<Writer>,
+    ) {
         if self.source.dir().is_none() {
             return;
         }
@@ -45,7 +51,7 @@ impl Recorder {
         let observe = |path: &RelPath| Observation {
             path: path.clone(),
             now: state_at(path),
-            writer: backlog.writer_of(path),
+            writer: backlog.writer_of(path).or_else(|| open_writer(path)),
         };
         let is_canonical = |path: &&RelPath| !snapshot.layout().classify(path).temporary;
         let is_there = |path: &RelPath| {

@@ -225,7 +225,9 @@ impl Worker {
             progress: &shared.progress,
             cancel: &shared.closing,
         })?;
-        self.recorder.record(index.snapshot(), &changed, backlog);
+        let open_writer = |path: &RelPath| self.shared.open_writers.get()?(path);
+        self.recorder
+            .record(index.snapshot(), &changed, backlog, &open_writer);
         Ok(Arc::new(index.snapshot().clone()))
     }
 
