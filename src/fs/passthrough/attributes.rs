@@ -1,0 +1,258 @@
+//! Modes, owners, sizes, times and extended attributes.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bstr::ByteSlice;
+use fuser::{FileAttr, FileHandle, INodeNo, SetAttr, TimeOrNow};
+use rustix::fs::{
+    self, Access, AtFlags, CWD, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags,
+};
+use rustix::io::{Errno, Result};
+
+use super::Core;
+use super::caller::Caller;
+use super::herald;
+use super::resolve::{HANDLE, proc_path, reopen};
+use super::stat::Stat;
+
+/// No value of an extended attribute, and no list of their names, is longer.
+const XATTR_MAX: usize = 64 * 1024;
+
+/// Attributes, and how long the kernel may trust them.
+pub type Report = (FileAttr, Duration);
+
+impl Core {
+    pub(super) fn getattr(&self, caller: Caller, ino: INodeNo) -> Result<Report> {
+        let stat = match self.any_handle(ino) {
+            Some(fd) if !self.outside.is_herald(caller) => Stat::of(fd)?,
+            _ => match self.last_report(ino) {
+                // Removed through the mount while someone stands in it, or holds it by `O_PATH`.
+                Some(last) if last.nlink == 0 && !self.outside.is_herald(caller) => last,
+                _ => self.find(caller, ino, HANDLE)?.stat,
+            },
+        };
+        Ok(self.report(ino, stat))
+    }
+
+    fn last_report(&self, ino: INodeNo) -> Option<Stat> {
+        self.nodes.lock().get(ino).map(|node| node.stat)
+    }
+
+    fn report(&self, ino: INodeNo, stat: Stat) -> Report {
+        let mut nodes = self.nodes.lock();
+        if let Some(node) = nodes.get_mut(ino) {
+            node.stat = stat;
+        }
+        (stat.attr(ino), nodes.attr_ttl(ino))
+    }
+
+    pub(super) fn setattr(
+        &self,
+        caller: Caller,
+        ino: INodeNo,
+        fh: Option<FileHandle>,
+        changes: SetAttr,
+        drop_set_id: bool,
+    ) -> Result<Report> {
+        if herald::is_nudge(&changes) {
+            return self.answer_nudge(caller, ino);
+        }
+        let handle = fh.and_then(|fh| self.files.get(fh).ok());
+        let file = match &handle {
+            Some(handle) => handle.fd.clone(),
+            // `ftruncate` has a handle, so this came by a path, which must not be stale.
+            None if changes.size.is_some() => self.find(caller, ino, HANDLE)?.fd.into(),
+            None => self.find_even_unlinked(caller, ino)?,
+        };
+        if changes == SetAttr::default() {
+            // This is how the kernel asks for setuid bits and capabilities to go before a write.
+            // If we may not, neither could our write keep them.
+            let _ = fs::chownat(&file, c"", None, None, AtFlags::EMPTY_PATH);
+        }
+        if changes.uid.is_some() || changes.gid.is_some() {
+            let (uid, gid) = (
+                changes.uid.map(Uid::from_raw),
+                changes.gid.map(Gid::from_raw),
+            );
+            fs::chownat(&file, c"", uid, gid, AtFlags::EMPTY_PATH)?;
+        }
+        if let Some(mode) = changes.mode {
+            fs::chmod(proc_path(&file), Mode::from_raw_mode(mode.bits().into()))?;
+        }
+        if let Some(size) = changes.size {
+            let truncate = || match handle.filter(|handle| handle.is_writable()) {
+                Some(_) => fs::ftruncate(&file, size),
+                None => fs::ftruncate(reopen(&file, OFlags::WRONLY)?, size),
+            };
+            let path = self.nodes.lock().path(ino);
+            self.credited(path.as_ref(), Some(self.writers.describe(caller)), truncate)?;
+            if drop_set_id && self.options.allow_other {
+                drop_set_id_bits(&file)?;
+            }
+        }
+        if changes.atime.is_some() || changes.mtime.is_some() {
+            let (last_access, last_modification) =
+                (timespec(changes.atime), timespec(changes.mtime));
+            let times = Timestamps {
+                last_access,
+                last_modification,
+            };
+            fs::utimensat(&file, c"", &times, AtFlags::EMPTY_PATH)?;
+        }
+        let stat = Stat::of(&file)?;
+        self.own_change(ino, &stat);
+        Ok(self.report(ino, stat))
+    }
+
+    /// Changes nothing. The kernel would take a new mtime here for its own doing and keep the
+    /// file's pages, so it gets the old one, and has to ask again.
+    fn answer_nudge(&self, caller: Caller, ino: INodeNo) -> Result<Report> {
+        let last = self.last_report(ino).ok_or(Errno::NOENT)?;
+        let now = match self.any_handle(ino) {
+            Some(file) => Stat::of(file),
+            None => self.find(caller, ino, HANDLE).map(|file| file.stat),
+        };
+        let size = now.map_or(last.size, |now| now.size);
+        Ok((last.with_size(size).attr(ino), Duration::ZERO))
+    }
+
+    pub(super) fn readlink(&self, caller: Caller, ino: INodeNo) -> Result<Vec<u8>> {
+        let link = self.find(caller, ino, HANDLE)?;
+        Ok(fs::readlinkat(link.fd, c"", Vec::new())?.into_bytes())
+    }
+
+    pub(super) fn access(&self, caller: Caller, ino: INodeNo, mask: i32) -> Result<()> {
+        let file = self.find_even_unlinked(caller, ino)?;
+        let mask = Access::from_bits_truncate(mask as u32);
+        fs::accessat(CWD, proc_path(&file), mask, AtFlags::empty())
+    }
+
+    pub(super) fn statfs(&self, caller: Caller, ino: INodeNo) -> Result<fs::StatVfs> {
+        match self.find_even_unlinked(caller, ino) {
+            Ok(file) => fs::fstatvfs(file),
+            Err(_) => fs::fstatvfs(self.tree.root()),
+        }
+    }
+
+    pub(super) fn syncfs(&self) -> Result<()> {
+        fs::syncfs(self.tree.open_beneath(
+            &crate::RelPath::root(),
+            OFlags::DIRECTORY,
+            Mode::empty(),
+        )?)
+    }
+
+    pub(super) fn getxattr(&self, caller: Caller, ino: INodeNo, name: &[u8]) -> Result<Vec<u8>> {
+        if name == b"security.capability" {
+            self.note_writer(caller, ino);
+        }
+        let file = self.find_even_unlinked(caller, ino)?;
+        let mut value = Vec::with_capacity(XATTR_MAX);
+        fs::getxattr(
+            proc_path(&file),
+            name,
+            rustix::buffer::spare_capacity(&mut value),
+        )?;
+        Ok(value)
+    }
+
+    /// The kernel asks for a file's capabilities in the name of whoever is about to write. With
+    /// kernel passthrough nothing else tells `cat` from the shell that opened its output.
+    fn note_writer(&self, caller: Caller, ino: INodeNo) {
+        if let Some(inode) = self.open_inode(ino)
+            && let Some((writer, _)) = &mut inode.state.lock().writer
+        {
+            *writer = self.writers.describe(caller);
+        }
+    }
+
+    pub(super) fn listxattr(&self, caller: Caller, ino: INodeNo) -> Result<Vec<u8>> {
+        let file = self.find_even_unlinked(caller, ino)?;
+        let mut names = Vec::with_capacity(XATTR_MAX);
+        fs::listxattr(proc_path(&file), rustix::buffer::spare_capacity(&mut names))?;
+        let is_shown = |name: &&[u8]| caller.uid == 0 || !name.starts_with_str("trusted.");
+        let shown = names.split_inclusive(|&byte| byte == 0).filter(is_shown);
+        Ok(shown.flatten().copied().collect())
+    }
+
+    pub(super) fn setxattr(
+        &self,
+        caller: Caller,
+        ino: INodeNo,
+        (name, value): (&[u8], &[u8]),
+        flags: i32,
+        drop_setgid: bool,
+    ) -> Result<()> {
+        self.change_xattr(caller, ino, |file| {
+            let flags = XattrFlags::from_bits_retain(flags as u32);
+            fs::setxattr(proc_path(file), name, value, flags)?;
+            if drop_setgid {
+                drop_mode_bits(file, |_| Mode::SGID)?;
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn removexattr(&self, caller: Caller, ino: INodeNo, name: &[u8]) -> Result<()> {
+        self.change_xattr(caller, ino, |file| fs::removexattr(proc_path(file), name))
+    }
+
+    fn change_xattr(
+        &self,
+        caller: Caller,
+        ino: INodeNo,
+        change: impl FnOnce(&OwnedFd) -> Result<()>,
+    ) -> Result<()> {
+        let file = self.find_even_unlinked(caller, ino)?;
+        change(&file)?;
+        self.own_change(ino, &Stat::of(&file)?);
+        // An ACL changes the mode.
+        self.expire_attributes(ino);
+        Ok(())
+    }
+}
+
+/// Does what a write by an ordinary user does, and one by a daemon that is root does not.
+pub fn drop_set_id_bits(file: &OwnedFd) -> Result<()> {
+    let dropped = drop_mode_bits(file, |mode| match mode.contains(Mode::XGRP) {
+        true => Mode::SUID | Mode::SGID,
+        false => Mode::SUID,
+    });
+    // A daemon that may not change the mode is an ordinary user itself.
+    dropped.or_else(|errno| {
+        if errno == Errno::PERM {
+            Ok(())
+        } else {
+            Err(errno)
+        }
+    })
+}
+
+fn drop_mode_bits(file: impl AsFd, bits: impl FnOnce(Mode) -> Mode) -> Result<()> {
+    let mode = Mode::from_raw_mode(Stat::of(&file)?.mode.into());
+    match mode - bits(mode) {
+        same if same == mode => Ok(()),
+        fewer => fs::chmod(proc_path(&file), fewer),
+    }
+}
+
+fn timespec(time: Option<TimeOrNow>) -> Timespec {
+    let special = |tv_nsec| Timespec { tv_sec: 0, tv_nsec };
+    match time {
+        None => special(fs::UTIME_OMIT),
+        Some(TimeOrNow::Now) => special(fs::UTIME_NOW),
+        Some(TimeOrNow::SpecificTime(time)) => since_epoch(time),
+    }
+}
+
+fn since_epoch(time: SystemTime) -> Timespec {
+    let nanos = match time.duration_since(UNIX_EPOCH) {
+        Ok(after) => after.as_nanos() as i128,
+        Err(before) => -(before.duration().as_nanos() as i128),
+    };
+    Timespec {
+        tv_sec: nanos.div_euclid(1_000_000_000) as i64,
+        tv_nsec: nanos.rem_euclid(1_000_000_000) as _,
+    }
+}

@@ -1,0 +1,127 @@
+//! The bytes of open files.
+
+use std::cell::RefCell;
+use std::io::IoSlice;
+use std::os::fd::OwnedFd;
+
+use fuser::{FallocateFlags, FileHandle, OpenFlags, Whence, WriteFlags};
+use rustix::fs::{self, SeekFrom};
+use rustix::io::{self, ReadWriteFlags, Result};
+
+use super::Core;
+use super::attributes::drop_set_id_bits;
+use super::caller::Caller;
+use super::handles::Handle;
+use super::stat::Stat;
+
+/// Reads `size` bytes, or up to the end of the file, and lends them to `take`.
+pub fn read_with<T>(
+    file: &OwnedFd,
+    offset: u64,
+    size: usize,
+    take: impl FnOnce(Result<&[u8]>) -> T,
+) -> T {
+    thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+    BUFFER.with_borrow_mut(|buffer| {
+        if buffer.len() < size {
+            buffer.resize(size, 0);
+        }
+        let mut filled = 0;
+        // The kernel takes a short read for the end of the file.
+        while filled < size {
+            match io::pread(file, &mut buffer[filled..size], offset + filled as u64) {
+                Ok(0) => break,
+                Ok(count) => filled += count,
+                Err(errno) => return take(Err(errno)),
+            }
+        }
+        take(Ok(&buffer[..filled]))
+    })
+}
+
+impl Core {
+    pub(super) fn write(
+        &self,
+        caller: Caller,
+        fh: FileHandle,
+        offset: u64,
+        data: &[u8],
+        how: WriteFlags,
+        flags: OpenFlags,
+    ) -> Result<usize> {
+        let handle = self.files.get(fh)?;
+        let is_writeback = how.contains(WriteFlags::FUSE_WRITE_CACHE);
+        // The kernel's idea of the end is old if someone appends behind the mount.
+        let append = match flags.0 & libc::O_APPEND != 0 && !is_writeback {
+            true => ReadWriteFlags::APPEND,
+            false => ReadWriteFlags::empty(),
+        };
+        if how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID) && self.options.allow_other {
+            drop_set_id_bits(&handle.fd)?;
+        }
+        let write = || io::pwritev2(&handle.fd, &[IoSlice::new(data)], offset, append);
+        self.change_content((!is_writeback).then_some(caller), &handle, write)
+    }
+
+    pub(super) fn fallocate(
+        &self,
+        caller: Caller,
+        fh: FileHandle,
+        offset: u64,
+        length: u64,
+        mode: FallocateFlags,
+    ) -> Result<()> {
+        let handle = self.files.get(fh)?;
+        let mode = fs::FallocateFlags::from_bits_retain(mode.bits() as u32);
+        let allocate = || fs::fallocate(&handle.fd, mode, offset, length);
+        self.change_content(Some(caller), &handle, allocate)
+    }
+
+    pub(super) fn copy(
+        &self,
+        caller: Caller,
+        mut from: (FileHandle, u64),
+        mut to: (FileHandle, u64),
+        length: u64,
+    ) -> Result<usize> {
+        let (source, target) = (self.files.get(from.0)?, self.files.get(to.0)?);
+        let (start, end, length) = (Some(&mut from.1), Some(&mut to.1), length as usize);
+        let copy = || fs::copy_file_range(&source.fd, start, &target.fd, end, length);
+        self.change_content(Some(caller), &target, copy)
+    }
+
+    pub(super) fn seek(&self, fh: FileHandle, offset: u64, whence: Whence) -> Result<u64> {
+        let goal = match whence {
+            Whence::Data => SeekFrom::Data(offset),
+            Whence::Hole => SeekFrom::Hole(offset),
+        };
+        fs::seek(&self.files.get(fh)?.fd, goal)
+    }
+
+    /// Runs `change` and credits it to `caller` or, for a mapped page, to the last known writer.
+    fn change_content<T>(
+        &self,
+        caller: Option<Caller>,
+        handle: &Handle,
+        change: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let last = || Some(handle.inode.state.lock().writer.as_ref()?.0.clone());
+        let writer = caller
+            .map(|caller| self.writers.describe(caller))
+            .or_else(last);
+        let path = self.nodes.lock().path(handle.ino);
+        let result = self.credited(path.as_ref(), writer, change)?;
+        if let Ok(stat) = Stat::of(&handle.fd) {
+            self.own_change(handle.ino, &stat);
+        }
+        Ok(result)
+    }
+}
+
+pub fn sync(file: &OwnedFd, only_data: bool) -> Result<()> {
+    if only_data {
+        fs::fdatasync(file)
+    } else {
+        fs::fsync(file)
+    }
+}

@@ -1,0 +1,94 @@
+//! Open files: what one `open` holds, and what all opens of one inode share.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use fuser::{BackingId, FileHandle, INodeNo};
+use parking_lot::{Condvar, Mutex, RwLock};
+use rustc_hash::FxHashMap;
+use rustix::fs::OFlags;
+use rustix::io::{Errno, Result};
+
+use super::Core;
+use super::locks::Locks;
+use super::stat::Stamp;
+use crate::journal::Writer;
+
+/// One `open` of a file.
+pub struct Handle {
+    pub fh: FileHandle,
+    pub ino: INodeNo,
+    pub fd: Arc<OwnedFd>,
+    /// `RDONLY`, `WRONLY` or `RDWR`.
+    pub access: OFlags,
+    pub inode: Arc<OpenInode>,
+}
+
+impl Handle {
+    pub fn is_writable(&self) -> bool {
+        self.access != OFlags::RDONLY
+    }
+}
+
+#[derive(Default)]
+pub struct OpenInode {
+    pub state: Mutex<OpenState>,
+    /// Signalled when a handle is released.
+    pub released: Condvar,
+}
+
+#[derive(Default)]
+pub struct OpenState {
+    pub files: BTreeMap<u64, Arc<OwnedFd>>,
+    /// With kernel passthrough. The kernel wants all opens of an inode to agree on it.
+    pub backing: Option<Arc<BackingId>>,
+    /// The handles that read through the page cache.
+    pub cached_readers: Vec<FileHandle>,
+    /// Who last showed an intent to write, and the state that was last credited to anyone.
+    pub writer: Option<(Writer, Stamp)>,
+    pub locks: Locks,
+}
+
+/// Things that the kernel refers to by a [`FileHandle`].
+pub struct Handles<T> {
+    open: RwLock<FxHashMap<FileHandle, Arc<T>>>,
+    next: AtomicU64,
+}
+
+impl<T> Default for Handles<T> {
+    fn default() -> Self {
+        let (open, next) = (RwLock::default(), AtomicU64::new(1));
+        Self { open, next }
+    }
+}
+
+impl<T> Handles<T> {
+    pub fn insert(&self, make: impl FnOnce(FileHandle) -> T) -> (FileHandle, Arc<T>) {
+        let fh = FileHandle(self.next.fetch_add(1, Ordering::Relaxed));
+        let value = Arc::new(make(fh));
+        self.open.write().insert(fh, value.clone());
+        (fh, value)
+    }
+
+    pub fn get(&self, fh: FileHandle) -> Result<Arc<T>> {
+        self.open.read().get(&fh).cloned().ok_or(Errno::BADF)
+    }
+
+    pub fn remove(&self, fh: FileHandle) -> Result<Arc<T>> {
+        self.open.write().remove(&fh).ok_or(Errno::BADF)
+    }
+}
+
+impl Core {
+    pub(super) fn open_inode(&self, ino: INodeNo) -> Option<Arc<OpenInode>> {
+        self.nodes.lock().get(ino)?.open.upgrade()
+    }
+
+    /// A descriptor of the node's file, if anyone has it open.
+    pub(super) fn any_handle(&self, ino: INodeNo) -> Option<Arc<OwnedFd>> {
+        let inode = self.open_inode(ino)?;
+        inode.state.lock().files.values().next().cloned()
+    }
+}

@@ -1,0 +1,161 @@
+//! Reading directories.
+//!
+//! Offsets are the backing directory's own, so that they stay valid while entries come and go,
+//! and when the kernel switches between its cached listing and ours.
+
+use std::collections::VecDeque;
+use std::ffi::OsStr;
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Instant;
+
+use fuser::{FileHandle, FileType, FopenFlags, INodeNo, ReplyDirectoryPlus};
+use parking_lot::Mutex;
+use rustix::fs::{self, OFlags, RawDir, SeekFrom};
+use rustix::io::{Errno, Result};
+
+use super::caller::Caller;
+use super::nodes::WATCHED_TTL;
+use super::open::Opened;
+use super::reply::GENERATION;
+use super::resolve::Found;
+use super::stat::fuse_kind;
+use super::{Core, INDEXES};
+use crate::fs::indexes::Indexes;
+
+/// The offset after `indexes`, which comes last in the root. ext4 ends at `i64::MAX`.
+const AFTER_INDEXES: u64 = i64::MAX as u64 - 1;
+
+/// One `opendir`.
+pub struct Listing {
+    pub dir: Found,
+    /// The offset of the first entry that is read but not yet given, and those entries.
+    ahead: Mutex<(u64, VecDeque<Listed>)>,
+}
+
+struct Listed {
+    name: Vec<u8>,
+    ino: u64,
+    kind: FileType,
+    next: u64,
+}
+
+impl Core {
+    pub(super) fn opendir(&self, caller: Caller, ino: INodeNo) -> Result<Opened> {
+        let dir = self.find(caller, ino, OFlags::RDONLY | OFlags::DIRECTORY)?;
+        self.retries.finish(caller);
+        let stamp = dir.stat.stamp();
+        let mut flags = FopenFlags::FOPEN_CACHE_DIR;
+        if let Some(node) = self.nodes.lock().get_mut(ino) {
+            // A new listing also renews the entries, far more cheaply than a lookup of each.
+            let is_current =
+                |(listed, at): (_, Instant)| listed == stamp && at.elapsed() < WATCHED_TTL;
+            if node.watched && node.cached.is_some_and(is_current) {
+                flags |= FopenFlags::FOPEN_KEEP_CACHE;
+            } else {
+                node.cached = dir.stat.is_settled().then(|| (stamp, Instant::now()));
+            }
+        }
+        let ahead = Mutex::default();
+        let (fh, _) = self.listings.insert(|_| Listing { dir, ahead });
+        Ok(Opened {
+            fh,
+            flags,
+            backing: None,
+        })
+    }
+
+    pub(super) fn readdirplus(
+        &self,
+        fh: FileHandle,
+        offset: u64,
+        reply: &mut ReplyDirectoryPlus,
+    ) -> Result<()> {
+        let listing = self.listings.get(fh)?;
+        let is_root = listing.dir.ino == INodeNo::ROOT;
+        if is_root && offset == AFTER_INDEXES {
+            return Ok(());
+        }
+        let (position, ahead) = &mut *listing.ahead.lock();
+        if std::mem::replace(position, offset) != offset {
+            ahead.clear();
+            fs::seek(&listing.dir.fd, SeekFrom::Start(offset))?;
+        }
+        loop {
+            if ahead.is_empty() {
+                match read_more(&listing.dir, ahead) {
+                    Ok(()) => {}
+                    // The entries given so far count as looked up, so they must get through.
+                    Err(_) if *position != offset => return Ok(()),
+                    Err(errno) => return Err(errno),
+                }
+            }
+            let Some(next) = ahead.front() else { break };
+            if !(is_root && next.name == INDEXES) && self.add_entry(&listing.dir, next, reply) {
+                return Ok(());
+            }
+            *position = next.next;
+            ahead.pop_front();
+        }
+        if is_root {
+            let name = OsStr::from_bytes(INDEXES);
+            let _full =
+                reply.add_without_attr(Indexes::ROOT, AFTER_INDEXES, FileType::Directory, name);
+        }
+        Ok(())
+    }
+
+    /// Returns whether the reply was too full to take the entry.
+    fn add_entry(&self, dir: &Found, listed: &Listed, reply: &mut ReplyDirectoryPlus) -> bool {
+        let name = OsStr::from_bytes(&listed.name);
+        let ino = match &listed.name[..] {
+            b"." => dir.ino,
+            b".." => {
+                let nodes = self.nodes.lock();
+                nodes
+                    .get(dir.ino)
+                    .and_then(|node| node.parent())
+                    .unwrap_or(dir.ino)
+            }
+            _ => match self.enter(dir, &listed.name) {
+                Ok(entry) => {
+                    let (attr_ttl, entry_ttl) = (&entry.attr_ttl, &entry.entry_ttl);
+                    let is_full = reply.add_with_ttls(
+                        listed.next,
+                        name,
+                        attr_ttl,
+                        entry_ttl,
+                        &entry.attr,
+                        GENERATION,
+                    );
+                    if is_full {
+                        self.nodes.lock().forget(entry.attr.ino, 1);
+                    }
+                    return is_full;
+                }
+                Err(Errno::NOENT) => return false,
+                // A directory can be readable and not searchable.
+                Err(_) => INodeNo(listed.ino),
+            },
+        };
+        reply.add_without_attr(ino, listed.next, listed.kind, name)
+    }
+}
+
+fn read_more(dir: &Found, into: &mut VecDeque<Listed>) -> Result<()> {
+    let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
+    let mut entries = RawDir::new(&dir.fd, &mut buffer);
+    while let Some(entry) = entries.next() {
+        let entry = entry?;
+        into.push_back(Listed {
+            name: entry.file_name().to_bytes().to_vec(),
+            ino: entry.ino(),
+            kind: fuse_kind(entry.file_type()),
+            next: entry.next_entry_cookie(),
+        });
+        if entries.is_buffer_empty() {
+            break;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,355 @@
+//! Locks, taken on the backing file so that they exclude programs on both sides.
+//!
+//! POSIX locks belong to a process, and all of ours would be one process's. So each owner gets
+//! an open file description of its own, and takes open file description locks on that.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::thread::JoinHandleExt;
+use std::sync::{Arc, Once};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use fuser::{FileHandle, LockOwner, LockType, ReplyEmpty, RequestId};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use rustix::fs::{self, FlockOperation, OFlags};
+use rustix::io::{Errno, Result};
+
+use super::Core;
+use super::handles::Handle;
+use super::reply::Reply;
+use super::resolve::reopen;
+
+const TO_THE_END: u64 = i64::MAX as u64;
+
+/// The byte of a `-shm` file that SQLite locks for as long as it has the database open.
+const WAL_IN_USE: u64 = 128;
+/// Where the mount's own users lock instead, while we hold that byte against outsiders.
+const WAL_IN_USE_INSIDE: u64 = 1 << 40;
+
+/// The kernel tells us of a last `close` only after it has returned, by at most about this long.
+const RELEASE_LAG: Duration = Duration::from_millis(10);
+
+/// A lock on the bytes from `start` to `end`, inclusive.
+#[derive(Clone, Copy)]
+pub struct Lock {
+    pub kind: LockType,
+    pub start: u64,
+    pub end: u64,
+    pub pid: u32,
+}
+
+/// A request to take or drop a POSIX lock or, without an `owner`, a `flock` lock.
+#[derive(Clone, Copy)]
+pub struct LockRequest {
+    pub id: RequestId,
+    pub fh: FileHandle,
+    pub owner: Option<LockOwner>,
+    pub lock: Lock,
+    pub wait: bool,
+}
+
+/// The locks on one inode.
+#[derive(Default)]
+pub struct Locks {
+    owners: FxHashMap<u64, Owner>,
+    flocked: Vec<FileHandle>,
+    /// Whether this is SQLite's shared memory, and our mapping of it is not the backing file's.
+    pub is_wal_index: bool,
+    wal_guard: Option<OwnedFd>,
+}
+
+struct Owner {
+    file: Arc<OwnedFd>,
+    /// The handle that it last locked through, and whether its closing is reported at once.
+    through: (FileHandle, bool),
+    pid: u32,
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        // Closing would not do while a waiter or a handle shares the description.
+        let _ = set(&self.file, Lock::whole(LockType::Unlock), false);
+    }
+}
+
+impl Lock {
+    pub fn new(kind: LockType, start: u64, end: u64) -> Self {
+        Self {
+            kind,
+            start,
+            end,
+            pid: 0,
+        }
+    }
+
+    pub fn whole(kind: LockType) -> Self {
+        Self::new(kind, 0, TO_THE_END)
+    }
+}
+
+impl Locks {
+    pub fn is_empty(&self) -> bool {
+        self.owners.is_empty()
+    }
+
+    pub fn drop_owner(&mut self, owner: LockOwner) {
+        self.owners.remove(&owner.0);
+    }
+
+    pub fn drop_handle(&mut self, handle: &Handle) {
+        self.owners.retain(|_, owner| owner.through.0 != handle.fh);
+        if self.flocked.contains(&handle.fh) {
+            self.flocked.retain(|fh| *fh != handle.fh);
+            let _ = fs::flock(&handle.fd, FlockOperation::Unlock);
+        }
+    }
+
+    fn file_of(&mut self, owner: LockOwner, handle: &Handle, pid: u32) -> Arc<OwnedFd> {
+        let through = (handle.fh, handle.is_writable());
+        let owner = self.owners.entry(owner.0).or_insert_with(|| {
+            // The owner may lock through another handle later, for reading or for writing.
+            let own =
+                reopen(&handle.fd, OFlags::RDWR).or_else(|_| reopen(&handle.fd, handle.access));
+            let file = own.map_or_else(|_| handle.fd.clone(), Arc::new);
+            Owner { file, through, pid }
+        });
+        owner.through = through;
+        owner.file.clone()
+    }
+
+    /// Keeps a WAL database to one side, where the two would each have their own copy of its
+    /// shared memory and overwrite each other's commits. SQLite takes the refusal for "busy".
+    fn guard_wal(&mut self, handle: &Handle, lock: Lock) -> Result<Lock> {
+        if !self.is_wal_index || (lock.start, lock.end) != (WAL_IN_USE, WAL_IN_USE) {
+            return Ok(lock);
+        }
+        if self.wal_guard.is_none() && lock.kind != LockType::Unlock {
+            let guard = reopen(&handle.fd, OFlags::RDWR)?;
+            set(
+                &guard,
+                Lock {
+                    kind: LockType::Write,
+                    ..lock
+                },
+                false,
+            )?;
+            self.wal_guard = Some(guard);
+        }
+        Ok(Lock::new(lock.kind, WAL_IN_USE_INSIDE, WAL_IN_USE_INSIDE))
+    }
+
+    /// Whether a refusal may be due to a handle that is closed already.
+    fn may_await_release(&self, asker: FileHandle) -> bool {
+        let unflushed = self.owners.values().filter(|owner| !owner.through.1);
+        let mut holders = self
+            .flocked
+            .iter()
+            .chain(unflushed.map(|owner| &owner.through.0));
+        holders.any(|holder| *holder != asker)
+    }
+}
+
+/// The threads that wait for a lock, each in place of one request.
+#[derive(Default)]
+pub struct Waiters(Mutex<FxHashMap<RequestId, JoinHandle<()>>>);
+
+impl Waiters {
+    /// Signals the thread of `request`, if it has one. That may not be waiting yet, so repeat this.
+    pub fn interrupt(&self, request: RequestId) -> bool {
+        extern "C" fn do_nothing(_: libc::c_int) {}
+        static HANDLER: Once = Once::new();
+        // SAFETY: the handler does nothing, and zeroes are a valid mask and flags. Without
+        // SA_RESTART, the signal makes a wait fail with EINTR.
+        HANDLER.call_once(|| unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            action.sa_sigaction = do_nothing as *const () as usize;
+            libc::sigaction(libc::SIGRTMIN(), &action, std::ptr::null_mut());
+        });
+        // SAFETY: a thread's id is valid for as long as its `JoinHandle` lives.
+        let signal = |thread: &JoinHandle<()>| unsafe {
+            libc::pthread_kill(thread.as_pthread_t(), libc::SIGRTMIN())
+        };
+        self.0.lock().get(&request).map(signal).is_some()
+    }
+}
+
+impl Core {
+    /// Finds a lock that is in the way of `lock`.
+    pub(super) fn getlk(&self, fh: FileHandle, owner: LockOwner, lock: Lock) -> Result<Lock> {
+        let handle = self.files.get(fh)?;
+        let locks = &mut handle.inode.state.lock().locks;
+        let Ok(asked) = locks.guard_wal(&handle, lock) else {
+            return Ok(Lock {
+                kind: LockType::Write,
+                ..lock
+            });
+        };
+        let own = locks.owners.get(&owner.0).map(|owner| &owner.file);
+        let mut found = test(own.unwrap_or(&handle.fd), asked)?;
+        if found.kind != LockType::Unlock && found.pid == 0 {
+            // It is one of ours, if it is in nobody's way but its holder's.
+            let exact = Lock {
+                kind: LockType::Write,
+                ..found
+            };
+            let holds = |other: &&Owner| {
+                test(&other.file, exact).is_ok_and(|it| it.kind == LockType::Unlock)
+            };
+            found.pid = locks
+                .owners
+                .values()
+                .find(holds)
+                .map_or(0, |holder| holder.pid);
+        }
+        Ok(found)
+    }
+
+    /// Answers at once where it can, and otherwise from a thread of the request's own.
+    pub(super) fn setlk(self: &Arc<Self>, request: LockRequest, reply: ReplyEmpty) {
+        let LockRequest {
+            id,
+            fh,
+            owner,
+            lock,
+            wait,
+        } = request;
+        let (handle, file, lock) = match self.prepare_lock(fh, owner, lock) {
+            Ok(prepared) => prepared,
+            Err(errno) => return reply.send(Err(errno)),
+        };
+        let take = move |wait| match owner {
+            Some(_) => set(&file, lock, wait),
+            None => flock(&file, lock.kind, wait),
+        };
+        let taken = take(false);
+        let state = handle.inode.state.lock();
+        let has_cache = !state.cached_readers.is_empty();
+        let is_slow = match taken {
+            Ok(()) => has_cache && lock.kind != LockType::Unlock,
+            Err(errno) => errno == Errno::AGAIN && (wait || state.locks.may_await_release(fh)),
+        };
+        drop(state);
+        if !is_slow {
+            return reply.send(taken);
+        }
+
+        let core = self.clone();
+        let finish = move || {
+            let taken = taken.or_else(|_| {
+                if !wait {
+                    let mut state = handle.inode.state.lock();
+                    take(false).or_else(|_| {
+                        handle.inode.released.wait_for(&mut state, RELEASE_LAG);
+                        take(false)
+                    })
+                } else {
+                    take(true)
+                }
+            });
+            // Whoever takes a lock must read what its last holder wrote.
+            if taken.is_ok() && has_cache {
+                core.expire_content(handle.ino);
+            }
+            core.waiters.0.lock().remove(&id);
+            reply.send(taken);
+        };
+        let mut waiters = self.waiters.0.lock();
+        // Without a thread the reply is dropped, which answers EIO.
+        if let Ok(thread) = std::thread::Builder::new()
+            .name("lock".into())
+            .spawn(finish)
+        {
+            waiters.insert(id, thread);
+        }
+    }
+
+    fn prepare_lock(
+        &self,
+        fh: FileHandle,
+        owner: Option<LockOwner>,
+        lock: Lock,
+    ) -> Result<(Arc<Handle>, Arc<OwnedFd>, Lock)> {
+        let handle = self.files.get(fh)?;
+        if lock.kind != LockType::Unlock {
+            self.expire_attributes(handle.ino);
+        }
+        let mut state = handle.inode.state.lock();
+        let locks = &mut state.locks;
+        let (file, lock) = match owner {
+            Some(owner) => (
+                locks.file_of(owner, &handle, lock.pid),
+                locks.guard_wal(&handle, lock)?,
+            ),
+            None => {
+                locks.flocked.retain(|other| *other != fh);
+                locks
+                    .flocked
+                    .extend((lock.kind != LockType::Unlock).then_some(fh));
+                (handle.fd.clone(), lock)
+            }
+        };
+        drop(state);
+        Ok((handle, file, lock))
+    }
+}
+
+fn flock(file: &OwnedFd, kind: LockType, wait: bool) -> Result<()> {
+    let operation = match (kind, wait) {
+        (LockType::Read, true) => FlockOperation::LockShared,
+        (LockType::Read, false) => FlockOperation::NonBlockingLockShared,
+        (LockType::Write, true) => FlockOperation::LockExclusive,
+        (LockType::Write, false) => FlockOperation::NonBlockingLockExclusive,
+        (LockType::Unlock, _) => FlockOperation::Unlock,
+    };
+    fs::flock(file, operation)
+}
+
+fn set(file: &OwnedFd, lock: Lock, wait: bool) -> Result<()> {
+    let command = if wait {
+        libc::F_OFD_SETLKW
+    } else {
+        libc::F_OFD_SETLK
+    };
+    fcntl(file, command, lock).map(drop)
+}
+
+fn test(file: &OwnedFd, lock: Lock) -> Result<Lock> {
+    fcntl(file, libc::F_OFD_GETLK, lock)
+}
+
+fn fcntl(file: &OwnedFd, command: i32, lock: Lock) -> Result<Lock> {
+    let mut raw = libc::flock {
+        l_type: match lock.kind {
+            LockType::Read => libc::F_RDLCK,
+            LockType::Write => libc::F_WRLCK,
+            LockType::Unlock => libc::F_UNLCK,
+        } as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: lock.start as _,
+        l_len: if lock.end >= TO_THE_END {
+            0
+        } else {
+            (lock.end - lock.start + 1) as _
+        },
+        l_pid: 0,
+    };
+    // SAFETY: the lock commands take a pointer to a `flock`, which outlives the call.
+    if unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut raw) } != 0 {
+        return Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO));
+    }
+    Ok(Lock {
+        kind: match raw.l_type.into() {
+            libc::F_RDLCK => LockType::Read,
+            libc::F_WRLCK => LockType::Write,
+            _ => LockType::Unlock,
+        },
+        start: raw.l_start as u64,
+        end: if raw.l_len == 0 {
+            TO_THE_END
+        } else {
+            (raw.l_start + raw.l_len - 1) as u64
+        },
+        pid: raw.l_pid.max(0) as u32,
+    })
+}

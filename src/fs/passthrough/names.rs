@@ -1,0 +1,188 @@
+//! Making, removing and renaming directory entries.
+
+use fuser::{FileType, INodeNo};
+use rustix::fs::{self, AtFlags, CWD, Mode, RenameFlags};
+use rustix::io::{Errno, Result};
+
+use super::Core;
+use super::caller::{Caller, Creator};
+use super::lookup::Entry;
+use super::resolve::{Found, HANDLE, proc_path};
+use super::stat::{Stat, backing_kind};
+use crate::{RelPath, workspace};
+
+/// A name in a directory that the kernel knows.
+pub type Place<'a> = (INodeNo, &'a [u8]);
+
+/// Anything that can be created without being opened.
+pub enum New<'a> {
+    Dir(Mode),
+    Symlink(&'a [u8]),
+    Node(FileType, Mode, u32),
+}
+
+impl Core {
+    pub(super) fn make(&self, creator: Creator, (parent, name): Place, new: New) -> Result<Entry> {
+        let dir = self.find(creator.caller, parent, HANDLE)?;
+        if matches!(new, New::Dir(_)) {
+            self.check_new_dir(&dir.path.join(name))?;
+        }
+        let make = || match new {
+            New::Dir(mode) => fs::mkdirat(&dir.fd, name, creator.allowed(mode)),
+            New::Symlink(target) => fs::symlinkat(target, &dir.fd, name),
+            New::Node(kind, mode, device) => {
+                let mode = creator.allowed(mode);
+                fs::mknodat(&dir.fd, name, backing_kind(kind), mode, device.into())
+            }
+        };
+        self.change_entry(creator.caller, &dir, name, || creator.act(make))?;
+        let entry = self.enter(&dir, name)?;
+        self.own_last_report(entry.attr.ino);
+        Ok(entry)
+    }
+
+    pub(super) fn link(
+        &self,
+        caller: Caller,
+        ino: INodeNo,
+        (parent, name): Place,
+    ) -> Result<Entry> {
+        let file = self.find_even_unlinked(caller, ino)?;
+        let dir = self.find(caller, parent, HANDLE)?;
+        let renaming = self.renaming.read();
+        let link = || {
+            fs::linkat(
+                CWD,
+                proc_path(&file),
+                &dir.fd,
+                name,
+                AtFlags::SYMLINK_FOLLOW,
+            )
+        };
+        self.change_entry(caller, &dir, name, link)?;
+        let stat = Stat::of(&file)?;
+        let mut nodes = self.nodes.lock();
+        if nodes.child(parent, name) != Some(ino) {
+            nodes.displace(parent, name);
+            nodes.attach(ino, parent, name);
+        }
+        let entry = self.hand_out(&mut nodes, ino, stat);
+        drop((nodes, renaming));
+        self.own_last_report(ino);
+        Ok(entry)
+    }
+
+    /// Unlinks a file or, with `AtFlags::REMOVEDIR`, a directory.
+    pub(super) fn remove(
+        &self,
+        caller: Caller,
+        (parent, name): Place,
+        flags: AtFlags,
+    ) -> Result<()> {
+        let dir = self.find(caller, parent, HANDLE)?;
+        if flags == AtFlags::REMOVEDIR {
+            self.check_not_required(&dir.path.join(name))?;
+        }
+        let _renaming = self.renaming.read();
+        self.change_entry(caller, &dir, name, || fs::unlinkat(&dir.fd, name, flags))?;
+        self.nodes.lock().unlink(parent, name);
+        Ok(())
+    }
+
+    pub(super) fn rename(
+        &self,
+        caller: Caller,
+        from: Place,
+        to: Place,
+        flags: RenameFlags,
+    ) -> Result<()> {
+        let old_dir = self.find(caller, from.0, HANDLE)?;
+        let other_dir = (to.0 != from.0).then(|| self.find(caller, to.0, HANDLE));
+        let other_dir = other_dir.transpose()?;
+        let new_dir = other_dir.as_ref().unwrap_or(&old_dir);
+        let ends = [(&old_dir, from.1), (new_dir, to.1)];
+        let exchange = flags.contains(RenameFlags::EXCHANGE);
+        self.check_move(ends[0], ends[1])?;
+        if exchange {
+            self.check_move(ends[1], ends[0])?;
+        }
+
+        let renaming = self.renaming.read();
+        let rename = || fs::renameat_with(&old_dir.fd, from.1, &new_dir.fd, to.1, flags);
+        self.change_entry(caller, &old_dir, from.1, || {
+            self.change_entry(caller, new_dir, to.1, rename)
+        })?;
+        self.nodes.lock().rename(from, to, exchange);
+        drop(renaming);
+        for (dir, name) in ends {
+            let moved = self.nodes.lock().child(dir.ino, name);
+            if let Some(ino) = moved
+                && let Ok(stat) = Stat::at(&dir.fd, name)
+            {
+                self.own_change(ino, &stat);
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `change`, by which `caller` alters what is at `name`.
+    pub(super) fn change_entry<T>(
+        &self,
+        caller: Caller,
+        dir: &Found,
+        name: &[u8],
+        change: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let path = dir.path.join(name);
+        let result = self.credited(Some(&path), Some(self.writers.describe(caller)), change)?;
+        self.retries.finish(caller);
+        if let Ok(stat) = Stat::of(&dir.fd) {
+            self.own_change(dir.ino, &stat);
+        }
+        Ok(result)
+    }
+
+    /// Notes a state that came about through the mount, so that its inotify events are skipped.
+    pub(super) fn own_change(&self, ino: INodeNo, stat: &Stat) {
+        if let Some(node) = self.nodes.lock().get_mut(ino) {
+            node.own = stat.stamp();
+        }
+    }
+
+    pub(super) fn own_last_report(&self, ino: INodeNo) {
+        if let Some(node) = self.nodes.lock().get_mut(ino) {
+            node.own = node.stat.stamp();
+        }
+    }
+
+    /// Under `--strict`, the top level has only the contract's directories and dot-directories.
+    fn check_new_dir(&self, path: &RelPath) -> Result<()> {
+        let name = path.name();
+        let strays =
+            || path.as_bytes() == name && !name.starts_with(b".") && !workspace::is_section(name);
+        refuse_if(self.options.strict && strays())
+    }
+
+    /// Under `--strict`, the directories that the contract requires stay.
+    fn check_not_required(&self, path: &RelPath) -> Result<()> {
+        refuse_if(self.options.strict && workspace::is_required_dir(path))
+    }
+
+    fn check_move(&self, from: (&Found, &[u8]), to: (&Found, &[u8])) -> Result<()> {
+        let is_dir =
+            |(dir, name): (&Found, &[u8])| Stat::at(&dir.fd, name).is_ok_and(|stat| stat.is_dir());
+        if !self.options.strict || !is_dir(from) {
+            return Ok(());
+        }
+        let target = to.0.path.join(to.1);
+        self.check_not_required(&from.0.path.join(from.1))?;
+        if is_dir(to) {
+            self.check_not_required(&target)?;
+        }
+        self.check_new_dir(&target)
+    }
+}
+
+fn refuse_if(forbidden: bool) -> Result<()> {
+    if forbidden { Err(Errno::PERM) } else { Ok(()) }
+}
