@@ -23,6 +23,7 @@ CREATE TABLE entries (
     -- The rest is for the indexer alone.
     coverage    INTEGER NOT NULL,
     ino         INTEGER NOT NULL,
+    linked      INTEGER NOT NULL,
     stamp       INTEGER NOT NULL,
     pieces      BLOB NOT NULL,
     link_name   TEXT                -- what wikilinks call the entry; NULL for a directory

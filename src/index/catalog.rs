@@ -156,7 +156,7 @@ impl Catalog {
         mut take: impl FnMut(Entry) -> Result<()>,
     ) -> Result<()> {
         let mut select = self.db.prepare(
-            "SELECT id, path, kind, coverage, skipped, size, mtime_ns, ino, sha256, title, stamp, pieces
+            "SELECT id, path, kind, coverage, skipped, size, mtime_ns, ino, sha256, title, stamp, pieces, linked
              FROM entries",
         )?;
         select
@@ -174,12 +174,12 @@ impl Catalog {
             .collect();
         self.execute(
             "INSERT INTO entries (id, path, kind, indexed, skipped, size, mtime_ns, sha256, category,
-                 path_type, temporary, parser_kind, title, summary, coverage, ino, stamp, pieces, link_name)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19)
+                 path_type, temporary, parser_kind, title, summary, coverage, ino, stamp, pieces, link_name, linked)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20)
              ON CONFLICT (id) DO UPDATE SET kind = ?3, indexed = ?4, skipped = ?5, size = ?6,
                  mtime_ns = ?7, sha256 = ?8, category = ?9, path_type = ?10, temporary = ?11,
-                 parser_kind = ?12, title = ?13, summary = iif(?20, ?14, summary), coverage = ?15,
-                 ino = ?16, stamp = ?17, pieces = ?18, link_name = ?19",
+                 parser_kind = ?12, title = ?13, summary = iif(?21, ?14, summary), coverage = ?15,
+                 ino = ?16, stamp = ?17, pieces = ?18, link_name = ?19, linked = ?20",
             params![
                 entry.id,
                 entry.path,
@@ -200,6 +200,7 @@ impl Catalog {
                 entry.stamp,
                 pieces,
                 (entry.kind != Kind::Dir).then(|| extract::link_name(entry.path.name())),
+                entry.linked,
                 facts.is_some(),
             ],
         )?;
@@ -323,6 +324,7 @@ fn entry_from(row: &Row<'_>, layout: &Layout) -> Result<Entry> {
         digest: row.get::<_, Option<[u8; 32]>>(8)?.map(Digest),
         title: row.get(9)?,
         stamp: row.get(10)?,
+        linked: row.get(12)?,
         ..Entry::bare(path.clone(), *kind, layout.classify(&path))
     };
     entry.set_pieces(

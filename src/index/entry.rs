@@ -57,6 +57,8 @@ pub struct Entry {
     pub title: Option<Box<str>>,
     /// How many words its text has.
     pub length: u32,
+    /// Whether the file had other names when it was read.
+    pub(super) linked: bool,
     pub(super) stamp: i64,
     pub(super) pieces: Box<[Piece]>,
 }
@@ -77,6 +79,7 @@ impl Entry {
             digest: None,
             title: None,
             length: 0,
+            linked: false,
             stamp: 0,
             pieces: Box::default(),
         }

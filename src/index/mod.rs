@@ -153,7 +153,8 @@ impl Index {
             .filter(|entry| !is_seen(&entry.path))
             .cloned()
             .collect();
-        let (mut entries, jobs) = self.compare(seen, round.dirty);
+        let (mut entries, mut jobs) = self.compare(seen, round.dirty);
+        self.add_other_names(&mut jobs, &entries, &gone);
         if gone.is_empty() && entries.is_empty() && jobs.is_empty() {
             return Ok(Vec::new());
         }
@@ -232,7 +233,8 @@ impl Index {
             let old = self.current.entry(&path);
             let is_read = meta.kind == Kind::File && left_out.is_none();
             let looks_same = |old: &Arc<Entry>| old.stamp == stamp::of_source(&meta);
-            if is_read && old.is_some_and(looks_same) && dirty.get(&path) != Some(&true) {
+            let is_written = || dirty.get(&path) == Some(&true);
+            if is_read && old.is_some_and(looks_same) && !is_written() {
                 continue;
             }
             let old = old.cloned();
@@ -244,30 +246,45 @@ impl Index {
             entry.id = old.as_ref().map_or_else(|| self.new_id(), |old| old.id);
             if let Some((coverage, reason)) = left_out {
                 entry.leave_out(coverage, reason);
+                entry.linked = meta.kind == Kind::File && meta.nlink > 1;
+                entry.ino = if entry.linked { meta.ino } else { 0 };
             }
             if is_read {
                 jobs.push(Job { entry, meta, old });
-            } else if old.as_deref() != Some(&entry) {
+            } else if old.as_deref() != Some(&entry) || (entry.linked && is_written()) {
                 entries.push(entry);
             }
         }
-        self.add_other_names(&mut jobs, &entries);
         (entries, jobs)
     }
 
-    /// inotify reports a write under one name only, but it changes every hard link.
-    fn add_other_names(&self, jobs: &mut Vec<Job>, replaced: &[Entry]) {
-        let linked = jobs.iter().filter(|job| job.meta.nlink > 1);
-        let inodes: FxHashSet<_> = linked.map(|job| job.meta.ino).collect();
-        if inodes.is_empty() {
-            return;
-        }
-        let taken: FxHashSet<_> = jobs
+    /// inotify reports a write under one name only, but it changes every hard link. That name may
+    /// be among those that are `gone` or `replaced` by now.
+    fn add_other_names(&self, jobs: &mut Vec<Job>, replaced: &[Entry], gone: &[Arc<Entry>]) {
+        let paths = jobs
             .iter()
             .map(|job| &job.entry)
             .chain(replaced)
-            .map(|entry| entry.id)
-            .collect();
+            .map(|entry| &entry.path);
+        let before = || {
+            paths
+                .clone()
+                .filter_map(|path| self.current.entry(path))
+                .chain(gone)
+        };
+        let linked_now = jobs
+            .iter()
+            .filter(|job| job.meta.nlink > 1)
+            .map(|job| job.meta.ino);
+        let linked = before()
+            .map(Arc::as_ref)
+            .chain(replaced)
+            .filter(|entry| entry.linked);
+        let inodes: FxHashSet<_> = linked.map(|entry| entry.ino).chain(linked_now).collect();
+        if inodes.is_empty() {
+            return;
+        }
+        let taken: FxHashSet<_> = before().map(|old| old.id).collect();
         for old in self
             .current
             .files()

@@ -145,7 +145,7 @@ impl Worker<'_> {
         let mut entry = job.entry.clone();
         entry.size = job.meta.size;
         entry.mtime_ns = job.meta.mtime_ns.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
-        entry.ino = job.meta.ino;
+        (entry.ino, entry.linked) = (job.meta.ino, job.meta.nlink > 1);
         entry.stamp = stamp::before_reading(&job.meta);
         let facts = match self.content(job, &mut entry) {
             Ok(facts) => facts,

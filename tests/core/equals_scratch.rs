@@ -23,6 +23,9 @@ const NAMES: &[&str] = &[
     ".ignore",
 ];
 
+/// Hard links keep to these: one in a skipped directory is like one outside the source.
+const LINKED: &[&str] = &["one.md", "two.md", "one.md~"];
+
 const LINES: &[&str] = &[
     "# Alpha beta",
     "## gamma",
@@ -58,6 +61,7 @@ fn edit() -> impl Strategy<Value = Step> {
             select(&[1, 1, 1, 700][..]),
         )
     };
+    let linked = || select(LINKED).prop_map(String::from);
     prop_oneof![
         5 => (path(), content()).prop_map(|(path, content)| Step::Write(path, content)),
         3 => (path(), content()).prop_map(|(path, content)| Step::Append(path, content)),
@@ -65,7 +69,9 @@ fn edit() -> impl Strategy<Value = Step> {
         4 => (path(), path()).prop_map(|(from, to)| Step::Rename(from, to)),
         1 => path().prop_map(Step::Symlink),
         1 => path().prop_map(Step::MakeDir),
-        2 => (path(), path()).prop_map(|(from, to)| Step::HardLink(from, to)),
+        2 => (linked(), linked()).prop_map(|(from, to)| Step::HardLink(from, to)),
+        2 => (linked(), content()).prop_map(|(path, content)| Step::Append(path, content)),
+        1 => linked().prop_map(Step::Remove),
     ]
 }
 
@@ -157,7 +163,8 @@ proptest! {
         for (step, then_ask) in &steps {
             // An edit that the filesystem refuses is as good a case as any.
             let _ = step.apply(&mut fixture);
-            if *then_ask {
+            // Only a sweep finds a write through a link that came and went between two rounds.
+            if *then_ask || matches!(step, Step::HardLink(..)) {
                 fixture.engine.fresh(&Cancel::default()).unwrap();
             }
         }

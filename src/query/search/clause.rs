@@ -1,6 +1,5 @@
 //! Where does one phrase occur? Pieces are joined here, so all that follows speaks of whole files.
 
-use bstr::ByteSlice;
 use rayon::prelude::*;
 use tantivy::postings::{Postings, TermInfo};
 use tantivy::{DocSet, TERMINATED};
@@ -9,7 +8,6 @@ use super::lines::{Lines, Spot};
 use super::phrase::Phrase;
 use crate::Result;
 use crate::index::text::terms::Zone;
-use crate::index::text::words::fold;
 use crate::index::{Entry, Shard, readable};
 use crate::query::Context;
 
@@ -246,7 +244,6 @@ fn confirm_in(
 ) -> Result<Vec<Occurrence>> {
     let mut lines = Lines::new(context.snapshot, file);
     for literal in &phrase.literals {
-        let is_in = |text: &[u8]| fold(text).as_bytes().contains_str(&literal.text);
         // One huge line can hold every occurrence, and must be read only once.
         let mut last_line = (0, false);
         let mut is_in_line = |spot| -> Result<bool> {
@@ -256,7 +253,7 @@ fn confirm_in(
             if last_line.0 != line.number {
                 last_line = (
                     line.number,
-                    is_in(&readable(line.text(), file.class.parser)),
+                    literal.is_in(&readable(line.text(), file.class.parser)),
                 );
             }
             Ok(last_line.1)
@@ -266,8 +263,8 @@ fn confirm_in(
             let confirmed = match occurrence.zone {
                 Zone::Body => is_in_line(Spot::Position(occurrence.position + literal.word))?,
                 Zone::Heading => is_in_line(Spot::of_heading(occurrence.position))?,
-                Zone::Title => is_in(file.title.as_deref().unwrap_or_default().as_bytes()),
-                Zone::Name => is_in(file.path.name()),
+                Zone::Title => literal.is_in(file.title.as_deref().unwrap_or_default().as_bytes()),
+                Zone::Name => literal.is_in(file.path.name()),
             };
             kept.extend(confirmed.then_some(occurrence));
         }

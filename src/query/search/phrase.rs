@@ -24,7 +24,9 @@ pub struct Word {
 #[derive(Clone, PartialEq)]
 pub struct Literal {
     /// Folded.
-    pub text: String,
+    text: String,
+    /// Whether a longer word may start with its end.
+    is_open: bool,
     /// The number of its first word in the phrase.
     pub word: u32,
 }
@@ -36,6 +38,19 @@ impl Word {
             Some(_) => Pattern::typo(&self.surface),
             None => Pattern::inflections(&self.surface),
         }
+    }
+}
+
+impl Literal {
+    pub fn is_in(&self, line: &[u8]) -> bool {
+        let line = words::fold(line);
+        let goes_on = |at: usize| {
+            line.as_bytes()
+                .get(at + self.text.len())
+                .is_some_and(u8::is_ascii_alphanumeric)
+        };
+        line.match_indices(&self.text)
+            .any(|(at, _)| self.is_open || !goes_on(at))
     }
 }
 
@@ -96,6 +111,7 @@ impl Phrase {
         if (!is_prose || covered < text.len()) && wildcard != Some('~') {
             self.literals.push(Literal {
                 text: words::fold(text.as_bytes()),
+                is_open: wildcard.is_some() || covered < text.len(),
                 word: first as u32,
             });
         }
