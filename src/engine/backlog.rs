@@ -63,6 +63,13 @@ impl Backlog {
         self.dirty.entry(RelPath::root()).or_default();
     }
 
+    /// The paths that were written to, created, renamed or removed.
+    pub fn written(&self) -> impl Iterator<Item = &RelPath> {
+        self.dirty
+            .iter()
+            .filter_map(|(path, written)| written.then_some(path))
+    }
+
     pub fn has_all(&self) -> bool {
         self.dirty.contains_key(&RelPath::root())
     }

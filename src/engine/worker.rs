@@ -45,7 +45,7 @@ struct Worker {
 pub fn spawn(shared: Arc<Shared>) -> JoinHandle<()> {
     let now = Instant::now();
     let run = move || {
-        let recorder = Recorder::new(shared.source.clone());
+        let recorder = Recorder::new(shared.clone());
         Worker {
             shared,
             index: None,
@@ -225,9 +225,7 @@ impl Worker {
             progress: &shared.progress,
             cancel: &shared.closing,
         })?;
-        let open_writer = |path: &RelPath| self.shared.open_writers.get()?(path);
-        self.recorder
-            .record(index.snapshot(), &changed, backlog, &open_writer);
+        self.recorder.record(index.snapshot(), changed, backlog);
         Ok(Arc::new(index.snapshot().clone()))
     }
 

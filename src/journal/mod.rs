@@ -79,6 +79,11 @@ impl Journal {
         &self.path
     }
 
+    /// Whether it has yet to learn the source's files.
+    pub fn is_new(&self) -> Result<bool> {
+        Ok(!self.db.prepare("SELECT 1 FROM source")?.exists([])?)
+    }
+
     /// Marks all changes so far as final. Call it before they are read.
     pub fn settle(&mut self) -> Result<()> {
         self.settled = batch::last_id(&self.db)?;
