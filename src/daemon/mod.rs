@@ -1,18 +1,20 @@
-//! The process behind a mount.
+//! The process behind a mount: starting it, finding it, asking it and ending it.
+//!
+//! The kernel's mount table is the only list of mounts, so no record of ours can go stale. Each
+//! daemon listens on a socket that is named after its mount's device.
 
-use std::path::{Path, PathBuf};
+mod control;
+mod holders;
+mod launch;
+mod logging;
+mod plan;
+mod serve;
+mod table;
+mod unmount;
 
-use crate::query::{Outcome, Request};
-
-pub struct Mount {
-    pub source: PathBuf,
-    pub root: PathBuf,
-}
-
-pub fn mount_around(_: &Path) -> Option<Mount> {
-    None
-}
-
-pub fn ask(_: &Path, _: &Request, _: &mut dyn std::io::Write) -> crate::Result<Option<Outcome>> {
-    Ok(None)
-}
+pub(crate) use control::{Report, ask, report};
+pub(crate) use launch::{Started, announce, launch, leave_terminal};
+pub(crate) use plan::{Mode, Options, Order};
+pub(crate) use serve::Daemon;
+pub(crate) use table::{Mount, mount_around, mounts};
+pub(crate) use unmount::unmount;

@@ -3,6 +3,7 @@
 mod archive;
 mod attributes;
 pub(crate) mod indexes;
+pub(crate) mod passthrough;
 mod workers;
 
 pub(crate) use archive::ArchiveFs;

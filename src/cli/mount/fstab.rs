@@ -1,0 +1,79 @@
+//! `mount -t fuse.workfs` and fstab lines. For those, `mount.fuse3` runs
+//! `workfs SOURCE MOUNTPOINT -o OPTIONS`.
+
+use std::ffi::OsString;
+
+use crate::daemon::{self, Options, Order};
+use crate::{Error, Result};
+
+/// Meant for `mount` itself, or asking for what workfs does anyway. `mount.fuse3` adds `dev` and
+/// `suid` unasked, and a workspace is never trusted with either.
+const IGNORED: [&str; 22] = [
+    "",
+    "_netdev",
+    "async",
+    "atime",
+    "auto",
+    "default_permissions",
+    "defaults",
+    "dev",
+    "exec",
+    "noatime",
+    "noauto",
+    "nodev",
+    "nodiratime",
+    "nofail",
+    "nosuid",
+    "nouser",
+    "owner",
+    "relatime",
+    "rw",
+    "suid",
+    "user",
+    "users",
+];
+
+/// The arguments, with `mount` put in if they are those of a mount helper.
+pub fn as_mount_command(
+    mut arguments: Vec<OsString>,
+    is_command: fn(&str) -> bool,
+) -> Vec<OsString> {
+    if let [_, source, _, flag, _] = &arguments[..]
+        && flag == "-o"
+        && !source.to_str().is_some_and(is_command)
+    {
+        arguments.insert(1, "mount".into());
+    }
+    arguments
+}
+
+pub fn apply(words: &[String], options: &mut Options) -> Result<()> {
+    for word in words {
+        match word.as_str() {
+            "ro" => options.read_only = true,
+            "allow_other" => options.allow_other = true,
+            "strict" => options.strict = true,
+            "noexec" => options.no_exec = true,
+            word if IGNORED.contains(&word)
+                || word.starts_with("x-")
+                || word.starts_with("user=") => {}
+            word => {
+                return Err(Error::invalid(format!(
+                    "unknown mount option {word:?}; workfs has ro, allow_other, strict and noexec"
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn is_mounted_in_place(order: &Order) -> bool {
+    let real = |path: &std::path::PathBuf| path.canonicalize().ok();
+    let (source, point) = (real(&order.source), order.point.as_ref().and_then(real));
+    let mount = source.as_deref().and_then(daemon::mount_around);
+    mount.is_some_and(|mount| {
+        mount.root != mount.point
+            && !mount.is_dead()
+            && (Some(mount.source), Some(mount.point)) == (source, point)
+    })
+}

@@ -1,0 +1,131 @@
+//! `workfs status`.
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anstyle::{AnsiColor, Style};
+use bytesize::ByteSize;
+use serde::Serialize;
+
+use crate::Result;
+use crate::daemon::{self, Mount, Report};
+use crate::engine::{IndexState, Status};
+use crate::escape::Escaped;
+
+const HEADING: Style = AnsiColor::Magenta.on_default().bold();
+
+#[derive(Serialize)]
+struct Row {
+    source: String,
+    mountpoint: String,
+    /// The index's state, or else `dead` or `unreachable`.
+    state: String,
+    #[serde(flatten)]
+    report: Option<Report>,
+    /// Why there is no report, and the way out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+pub fn print(json: bool) -> Result<()> {
+    let rows: Vec<Row> = daemon::mounts()?.iter().filter_map(Row::of).collect();
+    if json {
+        return Ok(writeln!(
+            io::stdout(),
+            "{}",
+            serde_json::to_string_pretty(&rows)?
+        )?);
+    }
+    if rows.is_empty() {
+        eprintln!("workfs: nothing is mounted");
+    }
+    let mut out = anstream::stdout().lock();
+    Ok(rows.iter().try_for_each(|row| row.write(&mut out))?)
+}
+
+impl Row {
+    /// `None` for a mount that was made with another `XDG_STATE_HOME`.
+    fn of(mount: &Mount) -> Option<Self> {
+        let shown = |path: &Path| Escaped(path.as_os_str().as_bytes()).to_string();
+        let (state, report, error) = match daemon::report(mount) {
+            Ok(report) => (report.index.state.to_string(), Some(report), None),
+            Err(error) if error.errno() == libc::ENOENT => return None,
+            Err(error) if error.errno() == libc::ECONNREFUSED => {
+                // Otherwise the socket is a leftover from an earlier mount with the same device.
+                mount.is_dead().then_some(())?;
+                let error = "its daemon is gone; `workfs mount` or `workfs unmount` clears it";
+                ("dead".into(), None, Some(error.into()))
+            }
+            Err(error) => ("unreachable".into(), None, Some(error.to_string())),
+        };
+        let (source, mountpoint) = (shown(&mount.source), shown(&mount.point));
+        Some(Self {
+            source,
+            mountpoint,
+            state,
+            report,
+            error,
+        })
+    }
+
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(out, "{HEADING}{}{HEADING:#}", self.mountpoint)?;
+        let mut line =
+            |label: &str, text: &str| writeln!(out, "  {label:7} {}", Escaped(text.as_bytes()));
+        line("source", &self.source)?;
+        let Some(Report {
+            mode,
+            options,
+            pid,
+            log,
+            index,
+        }) = &self.report
+        else {
+            return line(
+                "state",
+                &format!(
+                    "{}: {}",
+                    self.state,
+                    self.error.as_deref().unwrap_or_default()
+                ),
+            );
+        };
+        let flags = [
+            (options.read_only, ", read-only"),
+            (options.strict, ", strict"),
+            (options.allow_other, ", allow-other"),
+        ];
+        let flags: String = flags
+            .iter()
+            .filter(|(is_on, _)| *is_on)
+            .map(|(_, flag)| *flag)
+            .collect();
+        line("mode", &format!("{mode}{flags}"))?;
+        line("index", &describe(index))?;
+        if let Some(error) = &index.error {
+            line("error", error)?;
+        }
+        line(
+            "daemon",
+            &format!(
+                "pid {pid}, logging to {}",
+                log.as_deref().unwrap_or("its stderr")
+            ),
+        )
+    }
+}
+
+fn describe(index: &Status) -> String {
+    let Status {
+        state,
+        files,
+        pending,
+        ..
+    } = index;
+    match state {
+        IndexState::Indexing => format!("{state}, {files} files read, {pending} to go"),
+        IndexState::Ready if !index.built => "built at the first query".into(),
+        _ => format!("{state}, {files} files, {}", ByteSize(index.index_bytes)),
+    }
+}

@@ -1,0 +1,86 @@
+//! The socket through which the command line asks a running mount.
+//!
+//! A client sends one line of JSON. The daemon answers in frames, each a tag, a length and that
+//! many bytes: any number with output, and a last one with the result as JSON. Only the mounting
+//! user can enter the directory of the sockets.
+
+mod client;
+mod server;
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::client::{Client, ask, report};
+pub use self::server::{Listener, Service};
+use super::plan::{Mode, Options};
+use super::table::Mount;
+use crate::engine::Status;
+use crate::query::Request;
+use crate::{Context, Result, dirs};
+
+const OUTPUT: u8 = b'o';
+const RESULT: u8 = b'r';
+
+const OTHER_VERSION: &str =
+    "another version of workfs serves this mount; unmount it and mount it again";
+
+#[derive(Serialize, Deserialize)]
+enum Call {
+    /// Gives an `Option<Outcome>`: `None` if something else now lies at the source's path.
+    Query(Request),
+    /// Gives a [`Report`].
+    Report,
+    /// Gives an error, or else the daemon exits.
+    Unmount { force: bool },
+}
+
+/// What a daemon says of itself.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub mode: Mode,
+    #[serde(flatten)]
+    pub options: Options,
+    pub pid: u32,
+    /// `None` in the foreground.
+    pub log: Option<String>,
+    pub index: Status,
+}
+
+/// The directory of the sockets, made if need be.
+pub fn directory() -> Result<File> {
+    let path = directory_path()?;
+    dirs::create_private(&path)?;
+    File::open(&path).with_context(|| format!("cannot open {}", path.display()))
+}
+
+fn directory_path() -> Result<PathBuf> {
+    Ok(dirs::state()?.join("mounts"))
+}
+
+/// A socket's address has room for 107 bytes, which the directory's own path may exceed.
+fn address(directory: &File, mount: &Mount) -> PathBuf {
+    let (major, minor) = mount.device;
+    format!("/proc/self/fd/{}/{major}:{minor}", directory.as_raw_fd()).into()
+}
+
+fn write_frame(to: &mut impl Write, tag: u8, bytes: &[u8]) -> io::Result<()> {
+    let [a, b, c, d] = u32::try_from(bytes.len())
+        .map_err(io::Error::other)?
+        .to_le_bytes();
+    to.write_all(&[tag, a, b, c, d])?;
+    to.write_all(bytes)
+}
+
+/// Reads a frame into `bytes`, and gives its tag.
+fn read_frame(from: &mut impl Read, bytes: &mut Vec<u8>) -> io::Result<u8> {
+    let mut header = [0; 5];
+    from.read_exact(&mut header)?;
+    let [tag, length @ ..] = header;
+    bytes.resize(u32::from_le_bytes(length) as usize, 0);
+    from.read_exact(bytes)?;
+    Ok(tag)
+}

@@ -1,0 +1,97 @@
+//! Starts a daemon in the background, and hears from it whether its mount is usable.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::process::{Child, Command, Stdio};
+
+use serde::{Deserialize, Serialize};
+
+use super::plan::{Mode, Order};
+use crate::{Context, Error, Result};
+
+/// A mount that has just become usable.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Started {
+    /// Where the source's root is seen.
+    pub root: OsString,
+    pub point: OsString,
+    pub mode: Mode,
+    /// Remarks for stderr.
+    pub notes: Vec<String>,
+}
+
+/// The end of a daemon's stdin. If it is tethered, it unmounts when that closes.
+pub struct Tether(Child);
+
+impl Tether {
+    /// Returns once the mount and its daemon are gone.
+    pub fn cut(mut self) -> Result<()> {
+        // Waiting closes stdin first.
+        let status = self.0.wait()?;
+        match status.success() {
+            true => Ok(()),
+            false => Err(Error::other(format!(
+                "the daemon ended with {status}; see `workfs status`"
+            ))),
+        }
+    }
+}
+
+/// Runs this program again as a daemon, and returns once its mount is usable.
+pub fn launch(order: &Order, tethered: bool) -> Result<(Started, Tether)> {
+    let flags = [
+        ("--tethered", tethered),
+        ("--read-only", order.options.read_only),
+        ("--allow-other", order.options.allow_other),
+        ("--strict", order.options.strict),
+        ("-onoexec", order.options.no_exec),
+    ];
+    let mut child = Command::new(std::env::current_exe()?)
+        .args(["mount", "--daemon"])
+        .args(
+            flags
+                .iter()
+                .filter(|(_, is_on)| *is_on)
+                .map(|(flag, _)| flag),
+        )
+        .arg("--")
+        .arg(&order.source)
+        .args(&order.point)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .context("cannot start the daemon")?;
+    let mut answer = Vec::new();
+    child
+        .stdout
+        .take()
+        .expect("stdout is piped")
+        .read_to_end(&mut answer)?;
+    match serde_json::from_slice(&answer) {
+        Ok(Ok(started)) => Ok((started, Tether(child))),
+        Ok(Err(error)) => child.wait().map_err(Error::from).and(Err(error)),
+        Err(_) => Err(Error::other(format!(
+            "the daemon ended with {}; --foreground shows why",
+            child.wait()?
+        ))),
+    }
+}
+
+/// The first step of a launched daemon: Ctrl-C, a closed terminal and the locks and pipes of the
+/// script that started it are no longer its concern.
+pub fn leave_terminal() -> Result<()> {
+    // SAFETY: nothing has been opened yet, so no object owns any of these descriptors.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    Ok(rustix::process::setsid().map(drop)?)
+}
+
+/// Tells [`launch`] how the start went.
+pub fn announce(outcome: Result<Started, &Error>) -> Result<()> {
+    // Should the launcher have been interrupted, nobody reads this, and the mount still stands.
+    let _ =
+        serde_json::to_writer(io::stdout(), &outcome).map(|()| io::Write::flush(&mut io::stdout()));
+    Ok(rustix::stdio::dup2_stdout(
+        File::options().write(true).open("/dev/null")?,
+    )?)
+}

@@ -1,0 +1,274 @@
+//! What is to be mounted where, and is that safe?
+
+use std::fmt;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::table::{self, mount_around, resolve};
+use super::unmount::detach;
+use crate::projection::DIR_NAME;
+use crate::{Context, Error, Result, dirs, workspace};
+
+/// A mount as the user asked for it.
+#[derive(Clone, Debug)]
+pub struct Order {
+    pub source: PathBuf,
+    pub point: Option<PathBuf>,
+    pub options: Options,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Options {
+    pub read_only: bool,
+    pub allow_other: bool,
+    pub strict: bool,
+    pub no_exec: bool,
+}
+
+/// What a mount shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// Only `indexes/`, inside the directory itself.
+    InPlace,
+    /// A directory's files with `indexes/`.
+    Full,
+    /// An archive's files with `indexes/`.
+    Archive,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// An order that was checked. Its paths are canonical.
+pub struct Plan {
+    pub source: PathBuf,
+    pub point: Point,
+    pub mode: Mode,
+    /// What the user should be told.
+    pub notes: Vec<String>,
+}
+
+/// A mount point. If it was made for the mount, it is removed on drop.
+pub struct Point {
+    pub path: PathBuf,
+    is_temporary: bool,
+}
+
+impl Drop for Point {
+    fn drop(&mut self) {
+        if self.is_temporary {
+            // It stays if it is no longer empty, as when Fleet Pi has put its database there.
+            let _ = fs::remove_dir(&self.path);
+        }
+    }
+}
+
+impl Plan {
+    /// Checks `order`, clears the dead mounts in its way, and makes the mount point if need be.
+    pub fn new(order: &Order) -> Result<Self> {
+        let mut notes = Vec::new();
+        let source = find_source(order, &mut notes)?;
+        let mounting = || format!("cannot mount {}", order.source.display());
+        let (point, mode) = place(order, &source).with_context(mounting)?;
+        if point.path == source && std::env::current_dir().is_ok_and(|cwd| cwd.starts_with(&source))
+        {
+            notes.push("this shell is still beneath the mount; enter it with: cd \"$PWD\"".into());
+        }
+        Ok(Self {
+            source,
+            point,
+            mode,
+            notes,
+        })
+    }
+}
+
+fn find_source(order: &Order, notes: &mut Vec<String>) -> Result<PathBuf> {
+    let given = resolve(&order.source)
+        .with_context(|| format!("cannot open {}", order.source.display()))?;
+    let point = order.point.as_deref().and_then(|point| resolve(point).ok());
+    let inner = given.join(workspace::DIR_NAME);
+    for mount in table::mounts()? {
+        let is_in_the_way = [&given, &inner]
+            .into_iter()
+            .any(|path| [&mount.source, &mount.root].contains(&path))
+            || point.as_ref() == Some(&mount.point);
+        if is_in_the_way && mount.is_dead() {
+            detach(&mount.point)?;
+            notes.push(format!(
+                "cleared the dead mount on {}",
+                mount.point.display()
+            ));
+        }
+    }
+    let located = workspace::locate(&given);
+    if located != given {
+        notes.push(format!(
+            "using {}",
+            workspace::locate(&order.source).display()
+        ));
+    }
+    let located = resolve(&located)?;
+    let mount = mount_around(&located).filter(|mount| mount.root == located);
+    Ok(mount.map_or(located, |mount| mount.source))
+}
+
+fn place(order: &Order, source: &Path) -> Result<(Point, Mode)> {
+    let kind = fs::metadata(source)?.file_type();
+    if kind.is_file() {
+        let point = order
+            .point
+            .as_deref()
+            .map_or_else(|| named_after(source), Point::at)?;
+        return Ok((point.vacant()?.empty()?, Mode::Archive));
+    }
+    if !kind.is_dir() {
+        return Err(Error::invalid("it is neither a directory nor a .work file"));
+    }
+    if let Some(mount) = table::mounts()?
+        .into_iter()
+        .find(|mount| mount.source == source)
+    {
+        let point = mount.point.display();
+        return Err(Error::new(
+            libc::EBUSY,
+            format!("it is already mounted on {point}; use that, or run: workfs unmount {point}"),
+        ));
+    }
+    let indexes = source.join(DIR_NAME);
+    let point = match &order.point {
+        Some(point) => Point::at(point)?,
+        None => Point::at(&indexes).map_err(|error| {
+            Error::new(
+                error.errno(),
+                format!("{error}; give a mount point elsewhere"),
+            )
+        })?,
+    };
+    let point = point.vacant()?;
+    if point.path == indexes {
+        if order.options.read_only || order.options.strict {
+            return Err(Error::invalid(
+                "--read-only and --strict govern files, which a mount in place leaves native; give a mount point, which may be the source itself",
+            ));
+        }
+        return Ok((point, Mode::InPlace));
+    }
+    if order.point.is_none() {
+        return Err(Error::invalid(format!(
+            "{} is a symlink; give a mount point, or make it a directory",
+            indexes.display()
+        )));
+    }
+    if point.path == source {
+        check_own_data_is_outside(source)?;
+        return Ok((point, Mode::Full));
+    }
+    if point.path.starts_with(source) {
+        let point = point.path.display();
+        return Err(Error::invalid(format!(
+            "{point} lies inside it, so the mount would contain itself; choose a directory outside"
+        )));
+    }
+    let point = point.empty()?;
+    check_own_data_is_outside(&point.path)?;
+    Ok((point, Mode::Full))
+}
+
+/// A daemon that wrote through its own mount could wait on itself for ever.
+fn check_own_data_is_outside(point: &Path) -> Result<()> {
+    let own = [
+        (dirs::cache()?, "XDG_CACHE_HOME"),
+        (dirs::state()?, "XDG_STATE_HOME"),
+        (std::env::temp_dir(), "TMPDIR"),
+    ];
+    for (dir, variable) in own {
+        if dir
+            .ancestors()
+            .find_map(|dir| resolve(dir).ok())
+            .is_some_and(|real| real.starts_with(point))
+        {
+            let dir = dir.display();
+            return Err(Error::invalid(format!(
+                "the mount would cover {dir}, where workfs writes; choose another mount point, or set {variable}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// A new directory in the current one: `team` for `team.work`, or else `team-2`.
+fn named_after(archive: &Path) -> Result<Point> {
+    let stem = archive.file_stem().unwrap_or_default();
+    let mut name = stem.to_os_string();
+    for number in 2_u32.. {
+        if fs::symlink_metadata(&name).is_err_and(|error| error.kind() != ErrorKind::NotConnected) {
+            break;
+        }
+        name = stem.to_os_string();
+        name.push(format!("-{number}"));
+    }
+    Point::at(Path::new(&name))
+}
+
+impl Point {
+    fn at(path: &Path) -> Result<Self> {
+        let is_temporary = resolve(path).is_err_and(|error| error.errno() == libc::ENOENT);
+        if is_temporary {
+            fs::create_dir(path).with_context(|| format!("cannot create {}", path.display()))?;
+        }
+        let path = resolve(path).with_context(|| format!("cannot open {}", path.display()))?;
+        Ok(Self { path, is_temporary })
+    }
+
+    /// Fails unless it is a directory on which no workfs is mounted.
+    fn vacant(self) -> Result<Self> {
+        let shown = self.path.display();
+        let top = table::rows()?
+            .into_iter()
+            .rfind(|row| row.point == self.path);
+        if let Some(mount) = top.and_then(|row| row.mount) {
+            let other = mount.source.display();
+            return Err(Error::new(
+                libc::EBUSY,
+                format!(
+                    "{other} is mounted on {shown}; choose another directory, or run: workfs unmount {shown}"
+                ),
+            ));
+        }
+        if !fs::metadata(&self.path)
+            .with_context(|| format!("cannot open {shown}"))?
+            .is_dir()
+        {
+            return Err(Error::new(
+                libc::ENOTDIR,
+                format!("{shown} is not a directory"),
+            ));
+        }
+        Ok(self)
+    }
+
+    fn empty(self) -> Result<Self> {
+        let shown = self.path.display();
+        if fs::read_dir(&self.path)
+            .with_context(|| format!("cannot list {shown}"))?
+            .next()
+            .is_some()
+        {
+            return Err(Error::new(
+                libc::ENOTEMPTY,
+                format!(
+                    "{shown} is not empty, and the mount would hide its files; choose an empty directory"
+                ),
+            ));
+        }
+        Ok(self)
+    }
+}

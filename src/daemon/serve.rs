@@ -1,0 +1,326 @@
+//! One mount, from its first request to its last write.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+
+use crossbeam_channel::{Receiver, Sender};
+use fuser::{Config, Filesystem, MountOption, Notifier, Session, SessionACL};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::control::{self, Listener, Service};
+use super::launch::Started;
+use super::plan::{Mode, Options, Order, Plan};
+use super::table::{self, Mount};
+use super::{logging, unmount};
+use crate::engine::{self, Engine};
+use crate::fs::indexes::{Indexes, Placement};
+use crate::fs::passthrough::{self, Caches, Passthrough};
+use crate::fs::{ArchiveFs, THREADS};
+use crate::projection::{DIR_NAME, Projection};
+use crate::source::Source;
+use crate::{Context, Error, RelPath, Result};
+
+/// What the daemon's main thread waits for.
+pub enum Event {
+    /// Someone else unmounted it.
+    Ended(io::Result<()>),
+    /// It is to go, even if it is in use.
+    Stop,
+    /// It is to go unless it is in use.
+    Unmount(Sender<Result<()>>),
+}
+
+/// A mount that is being served. Only one can run in a process, which then ends.
+pub struct Daemon {
+    plan: Plan,
+    mount: Mount,
+    engine: Arc<Engine>,
+    served: Served,
+    listener: Listener,
+    events: (Sender<Event>, Receiver<Event>),
+}
+
+/// What a filesystem does of its own accord, and must stop doing at the end.
+enum Served {
+    InPlace,
+    Full(Caches),
+    Archive(ArchiveFs),
+}
+
+impl Daemon {
+    /// Returns once the mount is usable. With `to_file`, the log and stderr go to the state directory.
+    pub fn start(order: &Order, to_file: bool) -> Result<Self> {
+        let events = crossbeam_channel::unbounded();
+        stop_on_signals(events.0.clone())?;
+        // Two commands at once must not both find a source unmounted.
+        let turn = control::directory()?;
+        turn.lock()?;
+        let mut plan = Plan::new(order)?;
+        let source = Source::open(&plan.source)?;
+        check_device()?;
+        let log = logging::start(&source, to_file)?;
+        plan.notes.extend(
+            source
+                .archive()
+                .map(|archive| archive.findings())
+                .unwrap_or_default(),
+        );
+        // A daemon must not keep the directory that it was started in busy.
+        std::env::set_current_dir("/")?;
+        let files = getrlimit(Resource::Nofile);
+        setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: files.maximum,
+                ..files
+            },
+        )?;
+
+        if let Some(tree) = source.dir().filter(|_| plan.mode == Mode::InPlace) {
+            tree.pin(&RelPath::root().join(DIR_NAME))?;
+        }
+        let engine = Engine::start(source, engine::Mode::Live);
+        let served = serve(&plan, order.options, &engine, &events.0).with_context(|| {
+            format!(
+                "cannot mount {} on {}",
+                plan.source.display(),
+                plan.point.path.display()
+            )
+        })?;
+        let listening = table::mounts().and_then(|mounts| {
+            let mount = mounts
+                .into_iter()
+                .rfind(|mount| mount.point == plan.point.path);
+            let mount = mount.ok_or_else(|| Error::other("the mount was removed at once"))?;
+            let service = Service::new(
+                engine.clone(),
+                plan.mode,
+                order.options,
+                log,
+                events.0.clone(),
+            );
+            Ok((Listener::start(&mount, service)?, mount))
+        });
+        let (listener, mount) =
+            listening.inspect_err(|_| drop(unmount::detach(&plan.point.path)))?;
+        log::info!(
+            "mounted {} on {} ({})",
+            plan.source.display(),
+            mount.point.display(),
+            plan.mode
+        );
+        Ok(Self {
+            plan,
+            mount,
+            engine,
+            served,
+            listener,
+            events,
+        })
+    }
+
+    /// What there is to tell the user.
+    pub fn started(&self) -> Started {
+        Started {
+            root: self.mount.root.clone().into(),
+            point: self.mount.point.clone().into(),
+            mode: self.plan.mode,
+            notes: self.plan.notes.clone(),
+        }
+    }
+
+    /// Makes the mount go when stdin ends, as it does however the process at its other end dies.
+    pub fn stop_with_stdin(&self) {
+        let events = self.events.0.clone();
+        thread::spawn(move || {
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            events.send(Event::Stop)
+        });
+    }
+
+    /// Serves until the mount is gone, and returns once all is written.
+    pub fn run(self) -> Result<()> {
+        let outcome = loop {
+            match self.events.1.recv().expect("we hold a sender") {
+                Event::Ended(outcome) => {
+                    break outcome.context("the connection to the kernel failed");
+                }
+                Event::Stop => break self.unmount(true),
+                Event::Unmount(reply) => match self.unmount(false) {
+                    // The asker learns of success from our exit.
+                    Ok(()) => break Ok(()),
+                    Err(error) => drop(reply.send(Err(error))),
+                },
+            }
+        };
+        if let Served::Archive(filesystem) = &self.served {
+            filesystem.detach();
+        }
+        drop(self.listener);
+        self.engine.close();
+        log::info!("unmounted {}", self.mount.point.display());
+        outcome
+    }
+
+    fn unmount(&self, even_if_busy: bool) -> Result<()> {
+        let _paused = match &self.served {
+            Served::Full(caches) => Some(caches.pause()),
+            Served::InPlace | Served::Archive(_) => None,
+        };
+        // The mount point may have been moved, or detached and given to another mount.
+        let mounts = table::mounts()?;
+        let Some(Mount { point, .. }) = mounts
+            .iter()
+            .find(|mount| mount.device == self.mount.device)
+        else {
+            return Ok(());
+        };
+        match unmount::release(point) {
+            Err(error) if even_if_busy => {
+                log::warn!("detaching {}: {error}", point.display());
+                // Pages that were written through a mapping may not have reached us yet.
+                if let Err(error) = File::open(point).and_then(|root| Ok(rustix::fs::syncfs(root)?))
+                {
+                    log::warn!("cannot flush {}: {error}", point.display());
+                }
+                unmount::detach(point)
+            }
+            done => done,
+        }
+    }
+}
+
+fn stop_on_signals(events: Sender<Event>) -> Result<()> {
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
+    thread::spawn(move || signals.forever().try_for_each(|_| events.send(Event::Stop)));
+    Ok(())
+}
+
+fn check_device() -> Result<()> {
+    let Err(error) = File::options().read(true).write(true).open("/dev/fuse") else {
+        return Ok(());
+    };
+    let way_out = match error.kind() {
+        ErrorKind::PermissionDenied => "have it made mode 0666",
+        _ => "run `modprobe fuse`, or start the container with `--device /dev/fuse`",
+    };
+    let error = Error::from(error);
+    Err(Error::new(
+        error.errno(),
+        format!("cannot open /dev/fuse: {error}; {way_out} (`workfs search` needs no mount)"),
+    ))
+}
+
+/// Builds the filesystem for `plan` and mounts it.
+fn serve(
+    plan: &Plan,
+    options: Options,
+    engine: &Arc<Engine>,
+    events: &Sender<Event>,
+) -> Result<Served> {
+    let (source, point) = (engine.source(), &plan.point.path);
+    let whole_mount = plan.mode == Mode::InPlace;
+    let root: PathBuf = if whole_mount { &plan.source } else { point }.clone();
+    let placement = Placement {
+        whole_mount,
+        shared: options.allow_other,
+    };
+    let indexes = Indexes::new(
+        Projection::new(engine.clone(), root),
+        source.clone(),
+        placement,
+    );
+    let config = config(plan, options);
+
+    if let Some(archive) = source.archive() {
+        let filesystem = ArchiveFs::new(archive.clone(), indexes.clone());
+        let notifier = spawn(filesystem.clone(), point, &config, events)?;
+        indexes.attach(notifier.clone());
+        filesystem.attach(notifier);
+        return Ok(Served::Archive(filesystem));
+    }
+    let tree = source
+        .dir()
+        .expect("a source is an archive or a directory")
+        .clone();
+    let Options {
+        strict,
+        allow_other,
+        ..
+    } = options;
+    let filesystem = Passthrough::new(
+        tree,
+        engine.clone(),
+        indexes.clone(),
+        passthrough::Options {
+            strict,
+            allow_other,
+        },
+    )?;
+    let caches = filesystem.caches();
+    let notifier = spawn(filesystem, point, &config, events)?;
+    indexes.attach(notifier.clone());
+    if whole_mount {
+        return Ok(Served::InPlace);
+    }
+    caches
+        .start(notifier, point)
+        .inspect_err(|_| drop(unmount::detach(point)))?;
+    Ok(Served::Full(caches))
+}
+
+fn config(plan: &Plan, options: Options) -> Config {
+    let chosen = [
+        (
+            MountOption::RO,
+            options.read_only || plan.mode == Mode::Archive,
+        ),
+        (MountOption::NoExec, options.no_exec),
+        (MountOption::DefaultPermissions, options.allow_other),
+    ];
+    let mut config = Config::default();
+    config.mount_options = vec![
+        MountOption::FSName(table::name_of(&plan.source, plan.mode == Mode::InPlace)),
+        MountOption::Subtype(table::SUBTYPE.into()),
+        MountOption::NoSuid,
+        MountOption::NoDev,
+    ];
+    config.mount_options.extend(
+        chosen
+            .into_iter()
+            .filter_map(|(option, is_on)| is_on.then_some(option)),
+    );
+    config.acl = if options.allow_other {
+        SessionACL::All
+    } else {
+        SessionACL::Owner
+    };
+    config.n_threads = Some(THREADS);
+    config
+}
+
+fn spawn(
+    filesystem: impl Filesystem,
+    point: &Path,
+    config: &Config,
+    events: &Sender<Event>,
+) -> Result<Notifier> {
+    let session = Session::new(filesystem, point, config).map_err(|error| match error.kind() {
+        ErrorKind::NotFound if point.exists() => Error::new(
+            libc::ENOENT,
+            "an ordinary user needs fusermount3; install the fuse3 package",
+        ),
+        // The helper's own words end with a newline.
+        _ => Error::other(error.to_string().trim().replace('\n', "; ")),
+    })?;
+    let (notifier, events) = (session.notifier(), events.clone());
+    thread::Builder::new()
+        .name("session".into())
+        .spawn(move || events.send(Event::Ended(session.run())))?;
+    Ok(notifier)
+}

@@ -1,0 +1,197 @@
+//! What is mounted? Read from the kernel's table, without touching any mount.
+
+use std::ffi::OsString;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use bstr::{ByteSlice, ByteVec};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::projection::DIR_NAME;
+use crate::{Context, Result};
+
+pub const SUBTYPE: &str = "workfs";
+
+/// Starts the name of a source whose path is not UTF-8, as the table's names must be.
+const ESCAPED: &str = "bytes:";
+
+/// A workfs mount, whether or not its daemon still runs.
+#[derive(Clone, Debug)]
+pub struct Mount {
+    /// The directory or archive, where it was when it was mounted.
+    pub source: PathBuf,
+    pub point: PathBuf,
+    /// Where the source's root is seen: above the mount point if only `indexes/` is mounted.
+    pub root: PathBuf,
+    pub(super) device: Device,
+    pub(super) owner: u32,
+}
+
+/// A filesystem's major and minor number.
+pub type Device = (u32, u32);
+
+/// One line of the table.
+pub struct Row {
+    pub point: PathBuf,
+    /// `None` for another kind of filesystem.
+    pub mount: Option<Mount>,
+}
+
+/// This user's mounts, oldest first.
+pub fn mounts() -> Result<Vec<Mount>> {
+    let all = rows()?.into_iter().filter_map(|row| row.mount);
+    Ok(all.filter(Mount::is_ours).collect())
+}
+
+/// The innermost of this user's mounts that shows `path`, which must be canonical.
+pub fn mount_around(path: &Path) -> Option<Mount> {
+    let around = mounts()
+        .ok()?
+        .into_iter()
+        .filter(|mount| path.starts_with(&mount.root));
+    around.max_by_key(|mount| mount.root.as_os_str().len())
+}
+
+/// Every mount of any kind.
+pub fn rows() -> Result<Vec<Row>> {
+    const TABLE: &str = "/proc/self/mountinfo";
+    let table = std::fs::read(TABLE).with_context(|| format!("cannot read {TABLE}"))?;
+    Ok(table.lines().filter_map(parse).collect())
+}
+
+/// What the table calls `source`. A slash at its end marks a mount of only its `indexes/`.
+pub fn name_of(source: &Path, in_place: bool) -> String {
+    let end = if in_place {
+        format!("/{DIR_NAME}/")
+    } else {
+        String::new()
+    };
+    match source.to_str() {
+        Some(text) => format!("{text}{end}"),
+        None => format!(
+            "{ESCAPED}{}{end}",
+            source.as_os_str().as_bytes().escape_bytes()
+        ),
+    }
+}
+
+/// Like `canonicalize`, but it also works for the root of a mount that is dead or stuck.
+pub fn resolve(path: &Path) -> Result<PathBuf> {
+    let handle = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    Ok(std::fs::read_link(format!(
+        "/proc/self/fd/{}",
+        handle.as_raw_fd()
+    ))?)
+}
+
+impl Mount {
+    pub(super) fn is_ours(&self) -> bool {
+        self.owner == rustix::process::getuid().as_raw()
+    }
+
+    /// Whether its daemon is gone. The kernel caches no answer to `statfs`.
+    pub fn is_dead(&self) -> bool {
+        matches!(
+            rustix::fs::statfs(&self.point),
+            Err(Errno::NOTCONN | Errno::CONNABORTED)
+        )
+    }
+}
+
+/// Parses `ID PARENT MAJOR:MINOR ROOT POINT OPTIONS... - TYPE SOURCE OPTIONS`.
+fn parse(line: &[u8]) -> Option<Row> {
+    let (place, filesystem) = line.split_once_str(" - ")?;
+    let mut place = place.split_str(" ").skip(2);
+    let (device, shown, point) = (place.next()?, place.next()?, place.next()?);
+    let point = path(unescape(point));
+    let mount = || {
+        let mut fields = filesystem.split_str(" ");
+        let (kind, name, options) = (fields.next()?, fields.next()?, fields.next()?);
+        // A bind mount of a part has another root, and is not ours to manage.
+        if kind.strip_prefix(b"fuse.")? != SUBTYPE.as_bytes() || shown != b"/" {
+            return None;
+        }
+        let number = |digits: &[u8]| digits.to_str().ok()?.parse().ok();
+        let (major, minor) = device.split_once_str(":")?;
+        let owner = options
+            .split_str(",")
+            .find_map(|option| option.strip_prefix(b"user_id="))?;
+        let name = unescape(name);
+        let name = match name.strip_prefix(ESCAPED.as_bytes()) {
+            Some(escaped) => Vec::unescape_bytes(escaped.to_str().ok()?),
+            None => name,
+        };
+        let (source, root) = match name.strip_suffix(format!("/{DIR_NAME}/").as_bytes()) {
+            Some(source) => (source.to_vec(), point.parent()?),
+            None => (name, &*point),
+        };
+        Some(Mount {
+            source: path(source),
+            point: point.clone(),
+            root: root.into(),
+            device: (number(major)?, number(minor)?),
+            owner: number(owner)?,
+        })
+    };
+    Some(Row {
+        mount: mount(),
+        point,
+    })
+}
+
+/// The table writes a space, a tab, a newline, a `#` and a backslash as `\` and three octal digits.
+fn unescape(field: &[u8]) -> Vec<u8> {
+    let mut pieces = field.split_str("\\");
+    let mut bytes = pieces.next().unwrap_or_default().to_vec();
+    for piece in pieces {
+        let (digits, rest) = piece.split_at(piece.len().min(3));
+        bytes.extend(u8::from_str_radix(&digits.to_str_lossy(), 8));
+        bytes.extend(rest);
+    }
+    bytes
+}
+
+fn path(bytes: Vec<u8>) -> PathBuf {
+    OsString::from_vec(bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mount(point: &str, kind: &str, name: &str) -> Option<Mount> {
+        let line =
+            format!("91 30 0:54 / {point} rw shared:7 - {kind} {name} rw,user_id=1000,group_id=5");
+        parse(line.as_bytes()).unwrap().mount
+    }
+
+    #[test]
+    fn an_in_place_mount_is_seen_from_the_directory_above() {
+        let mount = mount(
+            r"/my\040notes/indexes",
+            "fuse.workfs",
+            r"/my\040notes/indexes/",
+        )
+        .unwrap();
+        assert_eq!(
+            (&*mount.source, &*mount.root),
+            (Path::new("/my notes"), Path::new("/my notes"))
+        );
+        assert_eq!((mount.device, mount.owner), ((0, 54), 1000));
+    }
+
+    #[test]
+    fn a_source_keeps_bytes_that_are_not_utf8() {
+        let source = path(b"/caf\xe9/indexes".to_vec());
+        let name = name_of(&source, false).replace('\\', r"\134");
+        let mount = mount("/mnt", "fuse.workfs", &name).unwrap();
+        assert_eq!((mount.source, mount.root), (source, "/mnt".into()));
+    }
+
+    #[test]
+    fn other_filesystems_are_not_ours() {
+        assert!(mount("/mnt", "fuse.sshfs", "host:").is_none());
+    }
+}

@@ -1,0 +1,104 @@
+//! Taking a mount away: through its daemon if that runs, and directly if not.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::io::Errno;
+use rustix::mount::UnmountFlags;
+
+use super::control::Client;
+use super::holders;
+use super::table::{self, Mount, resolve};
+use crate::{Context, Error, Result, workspace};
+
+/// Unmounts what `path` names: a mount point, a source, or the project around one. Returns once
+/// its daemon is gone. With `force`, those who still use the mount get errors from then on.
+pub fn unmount(path: &Path, force: bool) -> Result<()> {
+    let mount = find(path).with_context(|| format!("cannot unmount {}", path.display()))?;
+    let client = Client::connect(&mount).ok().filter(|_| mount.is_ours());
+    let outcome = match client {
+        Some(client) => client.unmount(force),
+        None if force || mount.is_dead() => detach(&mount.point),
+        None => release(&mount.point),
+    };
+    let outcome = outcome.map_err(|error| match error.errno() {
+        libc::EBUSY => Error::new(
+            libc::EBUSY,
+            format!(
+                "it is in use by {}; end that or leave the directory, or use --force",
+                holders::describe(&mount)
+            ),
+        ),
+        _ => error,
+    });
+    outcome.with_context(|| format!("cannot unmount {}", mount.point.display()))
+}
+
+fn find(path: &Path) -> Result<Mount> {
+    // A source that was moved or removed is still known by its old path.
+    let path = resolve(path).or_else(|_| std::path::absolute(path))?;
+    let mounts: Vec<Mount> = table::rows()?
+        .into_iter()
+        .filter_map(|row| row.mount)
+        .collect();
+    if let Some(mount) = mounts.iter().rfind(|mount| mount.point == path) {
+        return Ok(mount.clone());
+    }
+    let inner = path.join(workspace::DIR_NAME);
+    let workspace = resolve(&inner).unwrap_or(inner);
+    let named_by = |path: &PathBuf| {
+        let is_named =
+            |mount: &&Mount| mount.root == *path || (mount.source == *path && mount.is_ours());
+        Some(mounts.iter().filter(is_named).collect::<Vec<_>>()).filter(|named| !named.is_empty())
+    };
+    match &named_by(&path)
+        .or_else(|| named_by(&workspace))
+        .unwrap_or_default()[..]
+    {
+        [] => Err(Error::invalid(
+            "it is not a workfs mount or the source of one; see `workfs status`",
+        )),
+        [mount] => Ok((*mount).clone()),
+        several => {
+            let points: Vec<_> = several
+                .iter()
+                .map(|mount| mount.point.display().to_string())
+                .collect();
+            Err(Error::invalid(format!(
+                "it is mounted on {}; name one of those",
+                points.join(" and ")
+            )))
+        }
+    }
+}
+
+/// Unmounts `point`, or fails with `EBUSY`.
+pub fn release(point: &Path) -> Result<()> {
+    umount(point, UnmountFlags::empty(), "-u")
+}
+
+/// Takes the mount on `point` out of the tree at once, even if it is in use.
+pub fn detach(point: &Path) -> Result<()> {
+    umount(point, UnmountFlags::DETACH, "-uz")
+}
+
+fn umount(point: &Path, flags: UnmountFlags, helper_flags: &str) -> Result<()> {
+    match rustix::mount::unmount(point, flags | UnmountFlags::NOFOLLOW) {
+        Err(Errno::PERM) => {}
+        done => return Ok(done?),
+    }
+    // An ordinary user goes through the setuid helper, which tells its errno only in words.
+    let mut helper = Command::new("fusermount3");
+    let output = helper
+        .args([helper_flags, "--"])
+        .arg(point)
+        .env("LC_ALL", "C")
+        .output();
+    let output = output.context("cannot run fusermount3, from the fuse3 package")?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    match said.trim() {
+        _ if output.status.success() => Ok(()),
+        said if said.ends_with("busy") => Err(Errno::BUSY.into()),
+        said => Err(Error::other(said)),
+    }
+}
