@@ -47,6 +47,8 @@ CREATE TABLE entry_tags (
     PRIMARY KEY (entry, ordinal)
 ) WITHOUT ROWID;
 
+CREATE INDEX entry_tags_by_tag ON entry_tags (tag);
+
 -- The last four columns say where the link may lead, judging by its text alone: see `extract::Link`.
 CREATE TABLE entry_links (
     entry INTEGER, ordinal INTEGER, line INTEGER, kind TEXT, target TEXT,
@@ -58,6 +60,8 @@ CREATE TABLE entry_metadata (
     entry INTEGER, ordinal INTEGER, key TEXT, value TEXT,
     PRIMARY KEY (entry, ordinal)
 ) WITHOUT ROWID;
+
+CREATE INDEX sessions_by_id ON entry_metadata (value) WHERE key = 'session.id';
 
 -- The text index's files. One exists only once it is listed here, so the catalog's commit is
 -- the commit of the whole index.

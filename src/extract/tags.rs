@@ -4,6 +4,11 @@ use unicode_normalization::char::is_combining_mark;
 
 use super::composed;
 
+/// C that was pasted without a fence.
+const DIRECTIVES: [&str; 10] = [
+    "define", "elif", "else", "endif", "if", "ifdef", "ifndef", "include", "pragma", "undef",
+];
+
 /// The form in which a tag is stored and compared: lower case, composed and without its `#`.
 pub fn tag_name(written: &str) -> String {
     composed(written.trim().trim_start_matches('#').to_lowercase())
@@ -20,7 +25,7 @@ pub(super) fn inline(text: &str, hash: usize) -> Option<String> {
     let word = word.trim_end_matches(['-', '_', '/']);
     // `#12` and `#3/#4` are issue numbers.
     let is_tag = word.starts_with(char::is_alphanumeric) && word.contains(char::is_alphabetic);
-    (is_tag && !is_colour(word)).then(|| tag_name(word))
+    (is_tag && !is_colour(word) && !DIRECTIVES.contains(&word)).then(|| tag_name(word))
 }
 
 /// `#1a2b3c` and `#fff` are colours, but `#facade` and `#e2e` are words.

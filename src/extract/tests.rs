@@ -138,7 +138,7 @@ fn metadata_is_flattened_and_stays_text() {
 
 #[test]
 fn inline_tags_are_words_and_not_code_numbers_or_colours() {
-    let text = "#One #a/b_c_d, #e2e #Cafe\u{301}.\n\n`#code` x#y #12 #fff #1a2b3c \\#no [#link](u)\n\n    #indented\n";
+    let text = "#One #a/b_c_d, #e2e #Cafe\u{301}.\n\n`#code` x#y #12 #fff #1a2b3c #include \\#no [#link](u)\n\n    #indented\n";
     assert_eq!(tags(text), ["one", "a/b_c_d", "e2e", "café"]);
 }
 

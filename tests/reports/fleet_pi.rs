@@ -54,7 +54,9 @@ fn classification_digests_titles_and_headings_agree() {
             keys.extend((ours["category"] != "manifest").then_some("summary"));
         }
         for key in keys {
-            assert_eq!(ours[key], theirs[key], "{key} of {}", theirs["path"]);
+            // Its cut can leave a space at the end of a summary.
+            let expected = theirs[key].as_str().unwrap().trim_end();
+            assert_eq!(ours[key], expected, "{key} of {}", theirs["path"]);
         }
         let corrected = commonmark
             .iter()

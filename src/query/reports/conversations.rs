@@ -18,12 +18,17 @@ pub(super) struct Conversation {
 
 /// In path order.
 pub(super) fn all(context: &Context<'_>) -> Result<Vec<Conversation>> {
-    let sql = "SELECT path, value, ifnull(title, ''),
-                   ifnull((SELECT value FROM entry_metadata WHERE entry = id AND key = ?2), '')
-               FROM entries CROSS JOIN entry_metadata ON entry = id
-               WHERE parser_kind = 'jsonl' AND key = ?1 ORDER BY +path";
-    let rows: Vec<(RelPath, String, _, _)> =
-        select(&*context.snapshot.catalog()?, sql, [ID_KEY, STARTED_KEY])?;
+    matching("?1 IS NULL", None, context)
+}
+
+fn matching(condition: &str, id: Option<&str>, context: &Context<'_>) -> Result<Vec<Conversation>> {
+    let sql = format!(
+        "SELECT path, value, ifnull(title, ''),
+             ifnull((SELECT value FROM entry_metadata WHERE entry = id AND key = '{STARTED_KEY}'), '')
+         FROM entry_metadata INDEXED BY sessions_by_id CROSS JOIN entries ON id = entry
+         WHERE key = '{ID_KEY}' AND parser_kind = 'jsonl' AND {condition} ORDER BY path"
+    );
+    let rows: Vec<(RelPath, String, _, _)> = select(&*context.snapshot.catalog()?, &sql, [id])?;
     let mut taken = HashSet::new();
     let named = rows.into_iter().map(|(path, id, title, started)| {
         // A copy of a session has its id, and an id need not be fit for a name.
@@ -45,6 +50,14 @@ pub(super) fn find(name: &[u8], context: &Context<'_>) -> Result<Option<RelPath>
     let Some(stem) = name.strip_suffix(b".md") else {
         return Ok(None);
     };
+    // Reading every transcript must not list all sessions for each.
+    let with_id = matching("value = ?1", Some(&String::from_utf8_lossy(stem)), context)?;
+    if let Some(found) = with_id
+        .into_iter()
+        .find(|found| found.name.as_bytes() == name)
+    {
+        return Ok(Some(found.path));
+    }
     let all = all(context)?;
     let by_file = || {
         all.iter()

@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::views::{PLAN_STATUSES, View};
+use super::views::{HAS_TAG, PLAN_STATUSES, View};
 use super::{Report, conversations, not_found, select};
 use crate::query::{Context, Format};
 use crate::tree::Kind;
@@ -115,8 +115,8 @@ fn view(names: &[&[u8]], context: &Context<'_>) -> Result<Option<View>> {
         }
         [b"tags", _] => {
             let tag = crate::extract::tag_name(&stem.replace("%2F", "/"));
-            let sql = "SELECT 1 FROM entry_tags WHERE instr(tag || '/', ? || '/') = 1 LIMIT 1";
-            let uses: Vec<(u8,)> = select(&*context.snapshot.catalog()?, sql, [&tag])?;
+            let sql = format!("SELECT 1 FROM entry_tags WHERE {HAS_TAG} LIMIT 1");
+            let uses: Vec<(u8,)> = select(&*context.snapshot.catalog()?, &sql, [&tag])?;
             (!uses.is_empty()).then_some(View::Tag(tag))
         }
         _ => None,

@@ -14,6 +14,9 @@ use crate::{RelPath, Result, extract};
 /// The directories of `plans/`.
 pub(super) const PLAN_STATUSES: [&str; 3] = ["abandoned", "active", "completed"];
 
+/// The tag `?1` or one below it, all of which sort between `tag/` and `tag0`.
+pub(super) const HAS_TAG: &str = "tag = ?1 OR (tag > ?1 || '/' AND tag < ?1 || '0')";
+
 const RECENT_FILES: usize = 100;
 
 /// A list in `views/`.
@@ -64,10 +67,12 @@ impl View {
                 rows(select(&*snapshot.catalog()?, sql, [])?, out)
             }
             Self::Tag(tag) => {
-                let sql = "SELECT DISTINCT path, line, ifnull(title, '') FROM entry_tags
-                           JOIN entries ON id = entry WHERE instr(tag || '/', ? || '/') = 1
-                           ORDER BY path, line";
-                rows(select(&*snapshot.catalog()?, sql, [tag])?, out)
+                let sql = format!(
+                    "SELECT DISTINCT path, line, ifnull(title, '') FROM entry_tags
+                           JOIN entries ON id = entry WHERE {HAS_TAG}
+                           ORDER BY path, line"
+                );
+                rows(select(&*snapshot.catalog()?, &sql, [tag])?, out)
             }
             Self::BrokenLinks => rows(links::broken(&*snapshot.catalog()?)?, out),
             Self::Secrets => secrets::write(context, out),
