@@ -37,6 +37,8 @@ pub struct Clause<'a> {
     pub phrase: &'a Phrase,
     /// The files that have it, by rising id.
     pub files: Vec<(u32, Counts)>,
+    /// How often the query asks for it.
+    pub repeats: u32,
     found: Found<'a>,
 }
 
@@ -68,6 +70,7 @@ impl<'a> Clause<'a> {
             let word = words.remove(0);
             return Ok(Self {
                 phrase,
+                repeats: 1,
                 files: word.counts(ids)?,
                 found: Found::Word(word),
             });
@@ -86,6 +89,7 @@ impl<'a> Clause<'a> {
             .collect();
         Ok(Self {
             phrase,
+            repeats: 1,
             files,
             found: Found::Occurrences(occurrences),
         })

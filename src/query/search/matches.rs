@@ -46,8 +46,15 @@ impl<'a> Matches<'a> {
         let mut add = |id: u32| set[id as usize] = true;
         match expr {
             Expr::Text(phrase) => {
-                match self.clauses.iter().find(|clause| clause.phrase == phrase) {
-                    Some(known) => known.files.iter().for_each(|&(id, _)| add(id)),
+                match self
+                    .clauses
+                    .iter_mut()
+                    .find(|clause| clause.phrase == phrase)
+                {
+                    Some(known) => {
+                        known.repeats += u32::from(wanted);
+                        known.files.iter().for_each(|&(id, _)| add(id));
+                    }
                     None => {
                         let clause = Clause::find(phrase, context)?;
                         clause.files.iter().for_each(|&(id, _)| add(id));

@@ -14,6 +14,9 @@ use crate::index::{Entry, Snapshot};
 /// How quickly further occurrences stop counting.
 const K1: f32 = 1.6;
 
+/// The same for a word that the query repeats: Okapi's usual value.
+const K3: f32 = 7.0;
+
 /// How much a file's length counts against it.
 const B: f32 = 0.75;
 
@@ -105,6 +108,12 @@ impl Statistics {
     }
 }
 
+/// A long question repeats the words that it is about.
+fn emphasis(clause: &Clause<'_>) -> f32 {
+    let repeats = clause.repeats as f32;
+    repeats * (K3 + 1.0) / (repeats + K3)
+}
+
 fn saturate(frequency: f32) -> f32 {
     frequency * (K1 + 1.0) / (frequency + K1)
 }
@@ -129,7 +138,7 @@ pub fn rank<'a>(
     let listed = matches.ids().filter_map(|id| snapshot.by_id(id));
     let mut files: Vec<_> = listed.map(|file| Ranked { file, score: 0.0 }).collect();
     for clause in &matches.clauses {
-        let rarity = statistics.rarity(clause);
+        let rarity = statistics.rarity(clause) * emphasis(clause);
         // Both lists are in the order of ids.
         let having = clause
             .files
