@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::process::{Child, Command, Stdio};
 
 use serde::{Deserialize, Serialize};
@@ -62,14 +62,10 @@ pub fn launch(order: &Order, tethered: bool) -> Result<(Started, Tether)> {
         .stdout(Stdio::piped())
         .spawn()
         .context("cannot start the daemon")?;
-    let mut answer = Vec::new();
-    child
-        .stdout
-        .take()
-        .expect("stdout is piped")
-        .read_to_end(&mut answer)?;
-    match serde_json::from_slice(&answer) {
-        Ok(Ok(started)) => Ok((started, Tether(child))),
+    // One value, and not up to the end: a thread of the daemon may keep a copy of the pipe.
+    let answer = child.stdout.take().expect("stdout is piped");
+    match serde::Deserialize::deserialize(&mut serde_json::Deserializer::from_reader(answer)) {
+        Ok(Result::Ok(started)) => Ok((started, Tether(child))),
         Ok(Err(error)) => child.wait().map_err(Error::from).and(Err(error)),
         Err(_) => Err(Error::other(format!(
             "the daemon ended with {}; --foreground shows why",
