@@ -1,5 +1,5 @@
 use crate::Workspace;
-use crate::common::{fuse_available, vectors};
+use crate::common::fuse_available;
 
 const PATH: &str = "sessions/one.jsonl";
 const SESSION: &str = include_str!("fixtures/session.jsonl");
@@ -81,20 +81,21 @@ fn search_points_at_the_messages_line() {
 }
 
 #[test]
-fn an_archive_has_reports_but_no_journal() {
-    let Some(vectors) = vectors().filter(|_| fuse_available()) else {
+fn an_archive_has_the_same_reports_but_no_journal() {
+    if !fuse_available() {
         return;
-    };
-    let workspace = Workspace::new(&[]);
-    let archive = vectors.join("work/full-v1.work");
-    let archive = archive.to_str().unwrap();
+    }
+    let workspace = Workspace::new(&[
+        (PATH, SESSION),
+        ("plans/active/a.md", "`agent-workspace/memory/b.md`"),
+    ]);
+    workspace.sh("workfs export agent-workspace a.work; rm -r agent-workspace/*; workfs mount a.work agent-workspace").ok();
     assert!(
         workspace
-            .workfs(&["log", "-C", archive])
+            .workfs(&["log", "-C", "a.work"])
             .fails(2)
             .contains("no change journal")
     );
-    workspace.workfs(&["mount", archive, crate::SOURCE]).ok();
     assert_eq!(
         workspace.read("sql/select count(*) n from changes.csv"),
         "n\n0\n"
@@ -104,8 +105,17 @@ fn an_archive_has_reports_but_no_journal() {
             .read("views/changes.txt")
             .starts_with("# an archive has no")
     );
-    let listed = workspace.read("views/conversations.txt");
-    assert!(listed.starts_with("agent-private/sessions/"), "{listed}");
-    let name = listed.split([':', ' ']).nth(3).unwrap();
-    assert!(workspace.read(name).contains("\n## User (line "));
+    assert_eq!(
+        workspace.read("conversations/s-1.md"),
+        TRANSCRIPT.replace(PATH, &format!("workspace/{PATH}"))
+    );
+    assert_eq!(
+        workspace.read("views/plans/active.txt"),
+        "workspace/plans/active/a.md:1:1:A\n"
+    );
+    assert!(
+        workspace
+            .read("about/workspace/plans/active/a.md")
+            .contains("b.md (line 1, broken)")
+    );
 }

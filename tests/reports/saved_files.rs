@@ -47,7 +47,8 @@ fn answers(name: &str, content: &[u8]) -> Vec<Value> {
         union all select 'section ' || depth, line, title from sections
         union all select 'task', line, text from tasks
         union all select 'tag', 0, tag from tags
-        union all select 'link ' || broken, line, target from links";
+        union all select 'link ' || broken, line, target from links
+        order by 1, 2, 3";
     let mut answers = workspace.json(&["sql", facts]);
     for query in ["zebra", "tag:café", "heading:example"] {
         let hits = workspace.json(&["search", query]);
@@ -69,16 +70,16 @@ fn the_clean_file_is_read_rightly() {
         .filter_map(describe)
         .collect();
     let expected = [
-        "title 0 Plan: step two",
+        "link 0 19 other.md",
+        "link 1 19 gone",
         "section 1 5 Café notes",
         "section 2 9 Example",
         "section 2 17 Example",
-        "task 11 find the zebra #urgent",
-        "tag 0 café",
         "tag 0 1.10",
+        "tag 0 café",
         "tag 0 urgent",
-        "link 0 19 other.md",
-        "link 1 19 gone",
+        "task 11 find the zebra #urgent",
+        "title 0 Plan: step two",
     ];
     assert_eq!(found, expected);
 }

@@ -158,7 +158,7 @@ fn a_runaway_query_ends_at_its_deadline_while_other_reads_go_on() {
         .stderr(Stdio::piped());
     let mut cat = cat.spawn().unwrap();
     let mut rounds = 0;
-    while cat.try_wait().unwrap().is_none() && rounds < 50 {
+    while cat.try_wait().unwrap().is_none() {
         rounds += 1;
         workspace.put("a.md", format!("# Round {rounds}"));
         assert_eq!(
@@ -166,7 +166,8 @@ fn a_runaway_query_ends_at_its_deadline_while_other_reads_go_on() {
             format!("title\nRound {rounds}\n")
         );
     }
-    assert_eq!(rounds, 50);
+    // Had the reads waited for it, there would have been one round or two.
+    assert!(rounds > 3);
     let mut message = String::new();
     cat.stderr
         .take()
