@@ -28,6 +28,9 @@ const IDLE_AFTER: Duration = Duration::from_secs(1);
 /// After a failure, how soon to try again though nobody asks.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
+/// A round this long has used far more memory than an idle mount needs.
+const LONG_ROUND: Duration = Duration::from_millis(150);
+
 enum Task {
     Round(Backlog),
     Compact { idle: bool },
@@ -153,6 +156,10 @@ impl Worker {
         state.journal = self.recorder.path().transpose();
         state.rounds_ended += 1;
         shared.desk.round_ended.notify_all();
+        drop(state);
+        if shared.mode == Mode::Live && began.elapsed() > LONG_ROUND {
+            release_memory();
+        }
     }
 
     fn plan_after(&mut self, backlog: &Backlog, began: Instant) {
@@ -250,6 +257,15 @@ impl Worker {
                 state.backlog.demand_rebuild();
             }
         }
+    }
+}
+
+/// glibc keeps freed memory for each thread that ever indexed.
+fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only hands free pages back to the kernel, under the allocator's own locks.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 

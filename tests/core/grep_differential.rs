@@ -74,7 +74,7 @@ fn pattern() -> impl Strategy<Value = String> {
     ][..];
     let atom = prop_oneof![4 => select(BITS).prop_map(regex::escape), 1 => select(classes).prop_map(String::from)];
     atom.prop_recursive(3, 12, 4, |inner| {
-        let repeat = select(&["?", "*", "+", "{2}", "{1,3}", "{4,}", "+?"][..]);
+        let repeat = select(&["?", "*", "+", "{2}", "{1,3}", "{4,}", "{5}", "+?"][..]);
         prop_oneof![
             3 => prop::collection::vec(inner.clone(), 2..4).prop_map(|parts| parts.concat()),
             2 => prop::collection::vec(inner.clone(), 2..4).prop_map(|parts| format!("(?:{})", parts.join("|"))),

@@ -23,8 +23,8 @@ use crate::Result;
 /// A heading's words are given positions from its line number times this, so they name the line.
 pub const HEADING_STRIDE: u32 = 16;
 
-/// Runs up to this length are remembered with the terms that they gave.
-const SHORT_RUN: usize = 16;
+/// Words up to this length are remembered with the terms that they gave.
+const SHORT_WORD: usize = 16;
 
 /// A segment under construction.
 pub struct Builder {
@@ -230,9 +230,15 @@ impl<T> PerKey<T> {
 struct Vocabulary {
     /// By folded word, with the zone as a last character.
     terms: FxHashMap<Box<str>, u32>,
-    /// Runs of body text that gave exactly one term, which is nearly all of them.
-    plain_runs: FxHashMap<(u64, u64), u32>,
+    /// Short words of body text that have no parts, by their bytes as written.
+    plain_words: FxHashMap<(u64, u64), u32>,
     surface: String,
+}
+
+/// The first `length` bytes of `window` as numbers, which hash and compare without a loop.
+fn short_key(window: &[u8; SHORT_WORD], length: usize) -> (u64, u64) {
+    let bytes = u128::from_le_bytes(*window) << (8 * (SHORT_WORD - length));
+    (bytes as u64, (bytes >> 64) as u64)
 }
 
 impl Vocabulary {
@@ -243,34 +249,50 @@ impl Vocabulary {
         position: u32,
         out: &mut Vec<(u32, u32)>,
     ) -> u32 {
-        let window = text[run.start..].first_chunk::<SHORT_RUN>();
-        let Some(window) = window.filter(|_| run.len() <= SHORT_RUN) else {
-            return self.run(&text[run], Zone::Body, position, out);
-        };
-        let bytes = u128::from_le_bytes(*window) << (8 * (SHORT_RUN - run.len()));
-        let key = (bytes as u64, (bytes >> 64) as u64);
-        if let Some(&term) = self.plain_runs.get(&key) {
+        // Nearly every run is one short word that was met before.
+        if let Some(window) = text[run.start..]
+            .first_chunk()
+            .filter(|_| run.len() <= SHORT_WORD)
+            && let Some(&term) = self.plain_words.get(&short_key(window, run.len()))
+        {
             out.push((term, position));
             return position + 1;
         }
-        let before = out.len();
-        let next = self.run(&text[run], Zone::Body, position, out);
-        if let [(term, _)] = out[before..] {
-            self.plain_runs.insert(key, term);
-        }
-        next
+        self.run(&text[run], Zone::Body, position, out)
     }
 
     fn run(&mut self, run: &[u8], zone: Zone, mut position: u32, out: &mut Vec<(u32, u32)>) -> u32 {
+        // Names and digests are too long to be remembered, and need no splitting.
+        if run.iter().all(u8::is_ascii_alphanumeric) {
+            return self.word(run, zone, position, out);
+        }
         for word in words::split(run) {
-            let word = &run[word];
-            // Parts share the word's position, so `GitHub actions` is the phrase `github actions`.
-            for form in [word].into_iter().chain(words::humps(word)) {
-                out.push((self.term(form, zone), position));
-            }
-            position = position.saturating_add(1);
+            position = self.word(&run[word], zone, position, out);
         }
         position
+    }
+
+    fn word(&mut self, word: &[u8], zone: Zone, position: u32, out: &mut Vec<(u32, u32)>) -> u32 {
+        let key = (zone == Zone::Body && word.len() <= SHORT_WORD).then(|| {
+            let mut window = [0; SHORT_WORD];
+            window[..word.len()].copy_from_slice(word);
+            short_key(&window, word.len())
+        });
+        if let Some(&term) = key.and_then(|key| self.plain_words.get(&key)) {
+            out.push((term, position));
+        } else {
+            let (term, parts) = (self.term(word, zone), words::humps(word));
+            self.plain_words
+                .extend(key.filter(|_| parts.is_empty()).map(|key| (key, term)));
+            out.push((term, position));
+            // Parts share the word's position, so `GitHub actions` is the phrase `github actions`.
+            out.extend(
+                parts
+                    .into_iter()
+                    .map(|part| (self.term(part, zone), position)),
+            );
+        }
+        position.saturating_add(1)
     }
 
     fn term(&mut self, word: &[u8], zone: Zone) -> u32 {
@@ -290,7 +312,15 @@ impl Vocabulary {
             (terms::key(surface, zone.as_bytes()[0]), term)
         };
         let mut keys: Vec<_> = self.terms.into_iter().map(key).collect();
-        keys.sort_unstable();
+        // Comparing the first bytes as a number spares most calls of memcmp.
+        let start = |key: &[u8]| {
+            (0..8).fold(0, |start, at| {
+                start << 8 | u64::from(*key.get(at).unwrap_or(&0))
+            })
+        };
+        keys.sort_by_cached_key(|(key, _)| start(key));
+        keys.chunk_by_mut(|a, b| start(&a.0) == start(&b.0))
+            .for_each(<[_]>::sort_unstable);
         keys
     }
 }

@@ -2,9 +2,12 @@
 
 mod pattern;
 mod plan;
+mod stretch;
 
 use std::borrow::Cow;
 use std::io::Write;
+use std::iter;
+use std::ops::Range;
 
 use bstr::ByteSlice;
 use rayon::prelude::*;
@@ -181,21 +184,18 @@ impl Scanner<'_> {
             .strip_suffix(b"\n")
             .or(Some(&text[..]).filter(|text| !text.is_empty()))?;
 
-        let (regex, path) = (&self.pattern.regex, &candidate.file.path);
-        let mut found = regex.find(text)?;
+        let (pattern, path) = (&self.pattern, &candidate.file.path);
+        let first = pattern.find_line(text, 0)?;
         if self.format == Format::Paths {
             return Some(Vec::new());
         }
         let (mut out, shown) = (Vec::new(), self.paths.shown(path));
         let (mut line, mut counted) = (candidate.first_line, 0);
-        loop {
-            let start =
-                memchr::memrchr(b'\n', &text[..found.start()]).map_or(0, |ending| ending + 1);
-            let end = memchr::memchr(b'\n', &text[found.end()..])
-                .map_or(text.len(), |ending| found.end() + ending);
+        let next = |(line, _): &(Range<usize>, usize)| pattern.find_line(text, line.end + 1);
+        for (Range { start, end }, found) in iter::successors(Some(first), next) {
             line += memchr::memchr_iter(b'\n', &text[counted..start]).count() as u64;
             counted = start;
-            let offset = found.start() - start;
+            let offset = found - start;
             let hit = Hit {
                 line,
                 column: offset + 1,
@@ -215,7 +215,8 @@ impl Scanner<'_> {
                     append(&mut out, format_args!("{row}\n"));
                 }
                 Format::Terminal => {
-                    let matches: Vec<_> = regex
+                    let matches: Vec<_> = pattern
+                        .regex
                         .find_iter(hit.text)
                         .map(|found| found.range())
                         .take(512)
@@ -227,13 +228,6 @@ impl Scanner<'_> {
                     .write_grouped(&mut out);
                 }
                 _ => hit.write_line(&mut out, &shown),
-            }
-            match (end < text.len())
-                .then(|| regex.find_at(text, end + 1))
-                .flatten()
-            {
-                Some(next) => found = next,
-                None => break,
             }
         }
         Some(out)

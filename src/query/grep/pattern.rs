@@ -1,5 +1,7 @@
 //! Compiles a pattern so that it can search many lines at once, yet never matches across two.
 
+use std::ops::Range;
+
 use regex::bytes::{Regex, RegexBuilder};
 use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{
@@ -8,17 +10,22 @@ use regex_syntax::hir::{
 };
 
 use super::plan::Plan;
+use super::stretch::Stretch;
 use crate::query::Grep;
 use crate::{Error, Result};
 
 /// The limit on a compiled pattern, which is ripgrep's.
 const MAX_COMPILED: usize = 100 << 20;
 
+/// Each thread may use this much for automaton states. With less, `\w{40}` would keep losing them.
+const MAX_AUTOMATON: usize = 64 << 20;
+
 /// A pattern that is ready to search.
 pub struct Pattern {
     pub regex: Regex,
     /// The trigrams that a match must have.
     pub plan: Plan,
+    stretch: Option<Stretch>,
     /// Whether it asks for carriage returns. If not, a CRLF ending is read as LF.
     pub sees_returns: bool,
 }
@@ -46,12 +53,34 @@ impl Pattern {
         }
         let regex = RegexBuilder::new(&hir.to_string())
             .size_limit(MAX_COMPILED)
+            .dfa_size_limit(MAX_AUTOMATON)
             .build();
         Ok(Self {
             regex: regex.map_err(|error| Error::invalid(format!("bad pattern: {error}")))?,
             plan: Plan::of(&hir),
+            stretch: Stretch::of(&hir),
             sees_returns,
         })
+    }
+
+    /// The first line at or after `from` that matches, and where in `text` its match starts.
+    pub fn find_line(&self, text: &[u8], mut from: usize) -> Option<(Range<usize>, usize)> {
+        let line_around = |at: usize| {
+            let start = memchr::memrchr(b'\n', &text[..at]).map_or(0, |ending| ending + 1);
+            start..memchr::memchr(b'\n', &text[at..]).map_or(text.len(), |ending| at + ending)
+        };
+        while from <= text.len() {
+            let Some(stretch) = &self.stretch else {
+                let start = self.regex.find_at(text, from)?.start();
+                return Some((line_around(start), start));
+            };
+            let line = line_around(stretch.find(text, from)?);
+            match self.regex.find_at(&text[..line.end], line.start) {
+                Some(found) => return Some((line, found.start())),
+                None => from = line.end + 1,
+            }
+        }
+        None
     }
 }
 
