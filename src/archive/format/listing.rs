@@ -20,6 +20,18 @@ pub struct Attrs {
     pub mtime_ns: i128,
 }
 
+impl Attrs {
+    /// Owned by root, and dated 1970.
+    pub const fn plain(mode: u32) -> Self {
+        Self {
+            uid: 0,
+            gid: 0,
+            mode,
+            mtime_ns: 0,
+        }
+    }
+}
+
 /// A range of a [`Listing`]'s bytes or of its table of children.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Span {

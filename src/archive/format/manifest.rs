@@ -3,7 +3,7 @@
 use super::fields::MANIFEST;
 use super::limits;
 use super::references::{self, each};
-use super::rows::{Kinds, Row, Rows};
+use super::rows::{Kinds, Row, Rows, parse_digest};
 use crate::archive::defect::{Checked, Code, Defect, Locate, require};
 use crate::archive::json::{Json, Parser};
 
@@ -138,20 +138,23 @@ impl Manifest {
 
     /// The length that the whole file must have.
     pub fn file_size(&self) -> u64 {
-        let end = |last: &Row| last.offset.saturating_add(last.stored);
-        self.rows.last().map_or(self.header.end(), end)
+        self.rows.last().map_or(self.header.end(), Row::end)
     }
 
     /// The blob that the member `name` of `object` names.
     pub fn blob(&self, object: Json<'_>, name: &str, kind: Kinds) -> Checked<u32> {
-        self.rows.resolve(&object.get(name).str(), kind).at(name)
+        let digest = parse_digest(&object.get(name).str());
+        (digest.and_then(|digest| self.rows.resolve(digest, kind))).at(name)
     }
 
     /// The layers of `image`, lowest first.
     pub fn layers(&self, image: Json<'_>) -> Checked<Vec<u32>> {
         let mut layers = Vec::new();
         each(image, "layers", |layer| {
-            layers.push(self.rows.resolve(&layer.str(), Kinds::IMAGE_LAYER)?);
+            layers.push(
+                self.rows
+                    .resolve(parse_digest(&layer.str())?, Kinds::IMAGE_LAYER)?,
+            );
             Ok(())
         })?;
         Ok(layers)

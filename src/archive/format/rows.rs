@@ -85,6 +85,11 @@ impl Row {
         }
     }
 
+    /// The offset just past the stored bytes.
+    pub fn end(&self) -> u64 {
+        self.offset.saturating_add(self.stored)
+    }
+
     pub fn is_compressed(&self) -> bool {
         self.encoding == Some(Encoding::Zstd)
     }
@@ -152,11 +157,11 @@ impl Rows {
         let mut offset = start;
         for row in &mut self.rows {
             row.offset = offset;
-            offset = offset.saturating_add(row.stored);
+            offset = row.end();
         }
     }
 
-    pub fn find(&self, digest: &Digest) -> Option<u32> {
+    fn find(&self, digest: &Digest) -> Option<u32> {
         let wanted = prefix(digest);
         let start = self.prefixes.partition_point(|&other| other < wanted);
         if self.rows.get(start)?.digest == *digest {
@@ -166,9 +171,8 @@ impl Rows {
         index.ok().map(|index| index as u32)
     }
 
-    /// The blob that `hex` names, which must have the role `kind`.
-    pub fn resolve(&self, hex: &str, kind: Kinds) -> Checked<u32> {
-        let digest = parse_digest(hex)?;
+    /// The blob with this digest, which must have the role `kind`.
+    pub fn resolve(&self, digest: Digest, kind: Kinds) -> Checked<u32> {
         let blob = self.find(&digest);
         blob.filter(|&blob| self.rows[blob as usize].kinds.has(kind))
             .ok_or_else(|| {
@@ -189,7 +193,7 @@ fn prefix(digest: &Digest) -> u64 {
     u64::from_be_bytes(std::array::from_fn(|index| digest.0[index]))
 }
 
-fn parse_digest(hex: &str) -> Checked<Digest> {
+pub fn parse_digest(hex: &str) -> Checked<Digest> {
     Digest::from_hex(hex).ok_or_else(|| Defect::invalid("must be 64 lower-case hex digits"))
 }
 

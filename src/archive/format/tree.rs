@@ -9,21 +9,43 @@ use bstr::ByteSlice;
 
 use super::limits;
 use super::listing::{Attrs, Body, Listing};
-use super::rows::{Kinds, Rows};
+use super::rows::{Kinds, Row, Rows, parse_digest};
 use crate::archive::defect::{Brief, Checked, Defect, Locate, require};
 use crate::archive::json::shape::unknown_member;
 use crate::archive::json::{MAX_INTEGER, Parser};
 use crate::{Digest, RelPath};
 
+/// Gives the number of the blob for a file with this digest and size.
+type Resolve<'a> = dyn FnMut(Digest, u64) -> Checked<u32> + 'a;
+
 /// Reads a tree whose files are among `rows`. With it comes the first broken rule that does not
 /// hinder reading.
 pub fn parse(bytes: &[u8], rows: &Rows) -> Checked<(Listing, Option<Defect>)> {
+    parse_with(bytes, &mut |digest, size| {
+        let blob = rows.resolve(digest, Kinds::FILE)?;
+        let actual = rows[blob as usize].size;
+        require!(size == actual, "has size {size}, but its blob has {actual}");
+        Ok(blob)
+    })
+}
+
+/// Reads a tree with no archive around it.
+pub fn parse_entries(bytes: &[u8]) -> Checked<Vec<Entry>> {
+    let mut rows = Vec::new();
+    let (listing, _) = parse_with(bytes, &mut |digest, size| {
+        rows.push(Row::plain(digest, size, Kinds::FILE));
+        Ok(rows.len() as u32 - 1)
+    })?;
+    Ok(entries(&listing, &rows))
+}
+
+fn parse_with(bytes: &[u8], resolve: &mut Resolve<'_>) -> Checked<(Listing, Option<Defect>)> {
     let mut reader = Reader::default();
     let mut parser = Parser::new(bytes)?;
     let mut version = None;
     parser.object(|parser, name| {
         match &**name {
-            "entries" => parser.array(|parser| reader.entry(parser, rows))?,
+            "entries" => parser.array(|parser| reader.entry(parser, resolve))?,
             "version" => version = parser.value()?.as_int(),
             _ => {
                 parser.value()?;
@@ -60,14 +82,14 @@ struct Members<'a> {
     gid: Option<u32>,
     mode: Option<u32>,
     mtime_ns: Option<i128>,
-    blob: Option<u32>,
+    blob: Option<Digest>,
     size: Option<u64>,
     target: Option<Vec<u8>>,
     linked: Option<Vec<u8>>,
 }
 
 impl Reader {
-    fn entry(&mut self, parser: &mut Parser<'_>, rows: &Rows) -> Checked {
+    fn entry(&mut self, parser: &mut Parser<'_>, resolve: &mut Resolve<'_>) -> Checked {
         std::mem::swap(&mut self.path, &mut self.previous_path);
         self.path.clear();
         let index = self.listing.nodes().len();
@@ -84,7 +106,7 @@ impl Reader {
                 "gid" => found.gid = Some(parser.count(u32::MAX.into())? as u32),
                 "mode" => found.mode = Some(parser.count(0o7777)? as u32),
                 "mtimeNs" => found.mtime_ns = Some(parse_time(&parser.string()?)?),
-                "blob" => found.blob = Some(rows.resolve(&parser.string()?, Kinds::FILE)?),
+                "blob" => found.blob = Some(parse_digest(&parser.string()?)?),
                 "size" => found.size = Some(parser.count(MAX_INTEGER as u64)?),
                 "targetBase64" => parse_target(parser, found.target.insert(Vec::new()))?,
                 "targetSegmentsBase64" => parse_path(parser, found.linked.insert(Vec::new()))?,
@@ -97,11 +119,11 @@ impl Reader {
             Ok(())
         })?;
         require!(found.has_path, "lacks the member 'segmentsBase64'");
-        let added = self.add(found, rows);
+        let added = self.add(found, resolve);
         added.within(|| format!("'{}'", Brief(&self.path)))
     }
 
-    fn add(&mut self, found: Members<'_>, rows: &Rows) -> Checked {
+    fn add(&mut self, found: Members<'_>, resolve: &mut Resolve<'_>) -> Checked {
         let (Some(uid), Some(gid), Some(mode), Some(mtime_ns), Some(kind)) =
             (found.uid, found.gid, found.mode, found.mtime_ns, found.kind)
         else {
@@ -110,11 +132,7 @@ impl Reader {
         let index = self.listing.nodes().len() as u32;
         let body = match (&*kind, found.blob, found.size, found.target, found.linked) {
             ("directory", None, None, None, None) => Body::DIR,
-            ("file", Some(blob), Some(size), None, None) => {
-                let actual = rows[blob as usize].size;
-                require!(size == actual, "has size {size}, but its blob has {actual}");
-                Body::File(blob)
-            }
+            ("file", Some(blob), Some(size), None, None) => Body::File(resolve(blob, size)?),
             ("symlink", None, None, Some(target), None) => {
                 Body::Symlink(self.listing.store(&target))
             }
@@ -244,12 +262,54 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Content {
     Dir,
-    File { digest: Digest, size: u64 },
+    File {
+        digest: Digest,
+        size: u64,
+    },
     Symlink(Vec<u8>),
+    /// A device, FIFO or socket, which only a directory can have.
+    Special,
+}
+
+impl Entry {
+    /// A place of the layout outside the trees, for which an archive records no attributes.
+    pub fn bare(path: RelPath, content: Content) -> Self {
+        Self {
+            path,
+            attrs: Attrs::plain(0o755),
+            content,
+            link: None,
+        }
+    }
+
+    /// The same entry of a tree that lies in `dir`.
+    pub fn moved_into(self, dir: &RelPath) -> Self {
+        Self {
+            path: dir.join(self.path),
+            link: self.link.map(|link| dir.join(link)),
+            ..self
+        }
+    }
+}
+
+impl Content {
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        Self::File {
+            digest: Digest::of(bytes),
+            size: bytes.len() as u64,
+        }
+    }
+
+    pub fn of_row(row: &Row) -> Self {
+        Self::File {
+            digest: row.digest,
+            size: row.size,
+        }
+    }
 }
 
 /// The entries of a parsed tree, in their order.
-pub fn entries(listing: &Listing, rows: &Rows) -> Vec<Entry> {
+pub fn entries(listing: &Listing, rows: &[Row]) -> Vec<Entry> {
     let entry = |index: u32| {
         let inode = listing.inode(index);
         let node = listing.node(inode);
@@ -257,10 +317,7 @@ pub fn entries(listing: &Listing, rows: &Rows) -> Vec<Entry> {
             path: listing.path(index),
             attrs: node.attrs,
             content: match node.body {
-                Body::File(blob) => Content::File {
-                    digest: rows[blob as usize].digest,
-                    size: rows[blob as usize].size,
-                },
+                Body::File(blob) => Content::of_row(&rows[blob as usize]),
                 Body::Symlink(target) => Content::Symlink(listing.bytes(target).to_vec()),
                 _ => Content::Dir,
             },
@@ -274,6 +331,11 @@ pub fn entries(listing: &Listing, rows: &Rows) -> Vec<Entry> {
 pub fn write(entries: &[Entry]) -> Checked<Vec<u8>> {
     let mut out = br#"{"entries":["#.to_vec();
     for entry in entries {
+        require!(
+            entry.content != Content::Special,
+            "'{}' is a device, FIFO or socket",
+            entry.path
+        );
         write_entry(entry, &mut out).expect("writing to memory cannot fail");
         out.push(b',');
         limits::DOCUMENT.check(out.len() as u64)?;
@@ -307,7 +369,7 @@ fn write_entry(entry: &Entry, out: &mut Vec<u8>) -> std::io::Result<()> {
             write!(out, r#""targetBase64":"{target}","#)?;
             "symlink"
         }
-        (Content::Dir, _) => "directory",
+        (Content::Dir | Content::Special, _) => "directory",
     };
     write!(out, r#""type":"{kind}","uid":{uid}}}"#)
 }

@@ -10,7 +10,6 @@ pub use parser::{MAX_INTEGER, Parser};
 use serde_json::Value;
 
 use super::defect::{Brief, Checked};
-use crate::Digest;
 
 /// The text of one well-formed value, which is read again on each access and so takes no memory.
 ///
@@ -69,10 +68,6 @@ impl<'a> Json<'a> {
 
     pub fn str(self) -> Cow<'a, str> {
         self.as_str().unwrap_or_default()
-    }
-
-    pub fn as_digest(self) -> Option<Digest> {
-        Digest::from_hex(&self.str())
     }
 
     pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
@@ -142,14 +137,18 @@ impl fmt::Display for Json<'_> {
 /// The one text for `value`: members in byte order, no whitespace and only the escapes that JSON
 /// demands, which are the ones that serde_json writes.
 pub fn canonical(value: &Value) -> String {
-    let mut sorted = value.clone();
-    sorted.sort_all_objects();
-    sorted.to_string()
+    sorted(value).to_string()
 }
 
 /// `value` as a text file for people to read and edit.
 pub fn pretty(value: &Value) -> Vec<u8> {
-    format!("{value:#}\n").into_bytes()
+    format!("{:#}\n", sorted(value)).into_bytes()
+}
+
+fn sorted(value: &Value) -> Value {
+    let mut sorted = value.clone();
+    sorted.sort_all_objects();
+    sorted
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::cache::{Cache, Proven, Spill};
 use crate::Digest;
-use crate::archive::defect::{Defect, Fault, Locate};
+use crate::archive::defect::{Defect, Fault, Locate, require};
 use crate::archive::format::decoder::{Decoder, Sink};
 use crate::archive::format::manifest::{Header, Manifest};
 use crate::archive::format::rows::{Kinds, Row};
@@ -41,7 +41,7 @@ pub struct Blobs {
 }
 
 impl Blobs {
-    /// Reads the header and the manifest, and checks the length of the file against them.
+    /// Reads the header and the manifest.
     pub fn open(file: File) -> Result<Self, Fault> {
         let size = file.metadata()?.len();
         let header = Header::parse(&read_range(&file, 0..Header::SIZE.min(size))?)?;
@@ -56,7 +56,7 @@ impl Blobs {
             || Digest::of(&text),
         );
         let manifest = manifest?;
-        check_length(&manifest, size)?;
+
         Ok(Self {
             file,
             manifest,
@@ -69,6 +69,21 @@ impl Blobs {
             turns: Mutex::default(),
             damaged: Mutex::default(),
         })
+    }
+
+    /// Requires that the file ends with its last blob.
+    pub fn check_length(&self) -> Result<(), Fault> {
+        let (size, end) = (self.file.metadata()?.len(), self.manifest.file_size());
+        if let Some(row) = self.manifest.rows.iter().find(|row| row.end() > size) {
+            let cause =
+                format_args!("the file is cut short in {row}: it has {size} bytes of {end}");
+            return Err(Defect::invalid(cause).into());
+        }
+        require!(
+            size == end,
+            "the file goes on after its last blob, which ends at offset {end}"
+        );
+        Ok(())
     }
 
     pub fn file(&self) -> &File {
@@ -200,19 +215,6 @@ impl Blobs {
             self.damaged.lock().insert(blob, defect.clone());
         }
         result
-    }
-}
-
-fn check_length(manifest: &Manifest, size: u64) -> Result<(), Defect> {
-    let end = manifest.file_size();
-    match (manifest.rows.iter()).find(|row| row.offset + row.stored > size) {
-        Some(row) => Err(Defect::invalid(format_args!(
-            "the file is cut short inside {row}: it has {size} bytes of {end}"
-        ))),
-        None if size > end => Err(Defect::invalid(format_args!(
-            "the file goes on after its last blob, which ends at offset {end}"
-        ))),
-        None => Ok(()),
     }
 }
 

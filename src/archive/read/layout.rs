@@ -180,7 +180,7 @@ impl Layout<'_> {
         if let (Value::Object(members), Some(name)) = (&mut value, without) {
             members.shift_remove(name);
         }
-        value.sort_all_objects();
+
         Item::Text(json::pretty(&value))
     }
 

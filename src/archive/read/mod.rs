@@ -25,7 +25,7 @@ use super::format::limits;
 use super::format::listing::{Attrs, Body, Listing};
 use super::format::manifest::Manifest;
 use super::format::rows::Kinds;
-use super::format::tree;
+use super::format::tree::{self, Content, Entry};
 use crate::{Context, Digest, Error, RelPath, Result};
 
 /// A `.work` file as a read-only hierarchy.
@@ -94,6 +94,7 @@ impl Archive {
 
     fn of_blobs(blobs: Blobs) -> Result<Self, Fault> {
         let places = layout::items(&blobs.manifest)?;
+        blobs.check_length()?;
         let mut archive = Self {
             oddities: blobs.manifest.finding.iter().cloned().collect(),
             blobs: Arc::new(blobs),
@@ -187,8 +188,28 @@ impl Archive {
         &self.blobs.manifest
     }
 
-    pub(super) fn totals(&self) -> Totals {
-        self.totals
+    /// Every entry of the layout but the stacked images, under its recorded name, in path order.
+    pub(super) fn entries(&self) -> Vec<Entry> {
+        let rows = &self.manifest().rows;
+        let mut entries = Vec::new();
+        for (path, item) in &self.places {
+            let content = match item {
+                Item::Dir => Content::Dir,
+                Item::Manifest => Content::of_row(self.blobs.row(self.blobs.manifest_blob())),
+                Item::Blob(blob) => Content::of_row(self.blobs.row(*blob)),
+                Item::Text(text) => Content::of_bytes(text),
+                Item::Symlink(target) => Content::Symlink(target.clone().into()),
+                Item::Rootfs(_) => continue,
+                Item::Tree(blob) => {
+                    let tree = tree::entries(&self.trees[blob], rows).into_iter();
+                    entries.extend(tree.map(|entry| entry.moved_into(path)));
+                    continue;
+                }
+            };
+            entries.push(Entry::bare(path.clone(), content));
+        }
+        entries.sort_by(|a, b| a.path.cmp(&b.path));
+        entries
     }
 
     /// Names the content: it is the digest of the manifest, which has the digest of all else.

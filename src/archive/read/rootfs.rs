@@ -16,12 +16,7 @@ const MEMORY: Limit = Limit(400 << 20, "bytes of memory to list an image");
 const BYTES_PER_NAME: usize = 300;
 const READ_SIZE: u64 = 64 << 10;
 
-const IMPLIED_DIR: Attrs = Attrs {
-    uid: 0,
-    gid: 0,
-    mode: 0o755,
-    mtime_ns: 0,
-};
+const IMPLIED_DIR: Attrs = Attrs::plain(0o755);
 
 pub struct Rootfs {
     pub listing: Listing,

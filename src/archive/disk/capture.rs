@@ -1,0 +1,359 @@
+//! A directory as it is at one moment: its entries, and the digests of its files.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use rayon::prelude::*;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::archive::Job;
+use crate::archive::defect::Fault;
+use crate::archive::format::decoder::Sink;
+use crate::archive::format::limits;
+use crate::archive::format::listing::Attrs;
+use crate::archive::format::tree::{Content, Entry};
+use crate::escape::Escaped;
+use crate::tree::{DirTree, Kind, Meta, Tree};
+use crate::{Context, Error, Hasher, RelPath, Result};
+
+const BUFFER: usize = 256 << 10;
+
+/// An entry, with its path from the directory that was captured.
+#[derive(Clone)]
+pub struct Found {
+    pub path: RelPath,
+    /// A file's `digest` is set once it has been read.
+    pub meta: Meta,
+    /// A symlink's target.
+    pub target: Vec<u8>,
+    /// Lets a second reading show cheaply that the content is still the same.
+    checksum: u64,
+    /// An extended attribute that an archive would lose.
+    pub xattr: Option<Box<[u8]>>,
+}
+
+impl Found {
+    pub fn new(path: RelPath, meta: Meta) -> Self {
+        Self {
+            path,
+            meta,
+            target: Vec::new(),
+            checksum: 0,
+            xattr: None,
+        }
+    }
+
+    /// What all names of a file have in common, if it has several.
+    pub fn shared_inode(&self) -> Option<(u64, u64)> {
+        let Meta { kind, nlink, .. } = self.meta;
+        (kind == Kind::File && nlink > 1).then_some((self.meta.dev, self.meta.ino))
+    }
+
+    /// The entry as it is on disk, under `path`.
+    pub fn entry(&self, path: RelPath) -> Entry {
+        let meta = &self.meta;
+        Entry {
+            path,
+            attrs: Attrs {
+                uid: meta.uid,
+                gid: meta.gid,
+                mode: meta.mode,
+                mtime_ns: meta.mtime_ns,
+            },
+            content: match (meta.kind, meta.digest) {
+                (Kind::Dir, _) => Content::Dir,
+                (Kind::File, Some(digest)) => Content::File {
+                    digest,
+                    size: meta.size,
+                },
+                (Kind::Symlink, _) => Content::Symlink(self.target.clone()),
+                _ => Content::Special,
+            },
+            link: None,
+        }
+    }
+}
+
+/// Which entries a capture takes.
+pub struct Scope<'a> {
+    /// The first entry; the others lie below it.
+    pub start: RelPath,
+    /// Whether to pass over an entry, and all that is in it.
+    pub skip: &'a (dyn Fn(&RelPath, &Meta) -> bool + Sync),
+    /// The walk stops with an error beyond this many entries.
+    pub most: u64,
+}
+
+impl Scope<'_> {
+    pub fn all_of(start: RelPath) -> Self {
+        Self {
+            start,
+            skip: &|_, _| false,
+            most: u64::MAX,
+        }
+    }
+}
+
+pub struct Capture {
+    /// The directory as the user named it.
+    root: PathBuf,
+    dir: DirTree,
+    /// In path order.
+    pub found: Vec<Found>,
+}
+
+impl Capture {
+    /// Lists the entries, and reads nothing in them yet.
+    pub fn list(root: &Path, scope: &Scope<'_>, job: &Job) -> Result<Self> {
+        let mut capture = Self {
+            root: root.to_owned(),
+            dir: DirTree::open(root).with_context(|| root.display())?,
+            found: Vec::new(),
+        };
+        capture.found = capture.walk(scope, job)?;
+        Ok(capture)
+    }
+
+    fn walk(&self, scope: &Scope<'_>, job: &Job) -> Result<Vec<Found>> {
+        let start = self.dir.stat(&scope.start);
+        let start = start.with_context(|| self.shown(&scope.start))?;
+        let mut found = vec![Found::new(scope.start.clone(), start)];
+        let list = |Found { path, .. }: &Found| {
+            job.cancel.check()?;
+            let entries = self.dir.list(path).with_context(|| self.shown(path))?;
+            let entries = (entries.into_iter()).map(|e| Found::new(path.join(e.name), e.meta));
+            Ok((entries.filter(|found| !(scope.skip)(&found.path, &found.meta))).collect())
+        };
+        let mut listed = 0;
+        while listed < found.len() {
+            let dirs = (found[listed..].par_iter()).filter(|found| found.meta.kind == Kind::Dir);
+            let below: Vec<Vec<Found>> = dirs.map(list).collect::<Result<_>>()?;
+            listed = found.len();
+            found.extend(below.into_iter().flatten());
+            if found.len() as u64 > scope.most {
+                limits::ENTRIES.check(found.len() as u64)?;
+            }
+        }
+        found.par_sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        Ok(found)
+    }
+
+    /// Reads each file's digest, each symlink's target and everything's extended attributes.
+    pub fn read_all(&mut self, job: &Job) -> Result<()> {
+        let mut first_names = HashMap::new();
+        let first_name = |(index, found): (usize, &Found)| match found.shared_inode() {
+            Some(inode) => *first_names.entry(inode).or_insert(index),
+            None => index,
+        };
+        let first: Vec<usize> = self.found.iter().enumerate().map(first_name).collect();
+        let mut found = std::mem::take(&mut self.found);
+        let to_read = (found.iter().enumerate())
+            .filter(|(index, found)| first[*index] == *index && found.meta.kind == Kind::File);
+        job.begin("reading", to_read.map(|(_, found)| found.meta.size).sum());
+        // Short runs, so that one thread is not left with all the large files.
+        (found.par_iter_mut().enumerate().with_max_len(64))
+            .filter(|(index, _)| first[*index] == *index)
+            .try_for_each(|(_, found)| {
+                let examined = self.examine(found, job);
+                examined.with_context(|| self.shown(&found.path))
+            })?;
+        for (index, first) in first.into_iter().enumerate().filter(|(a, b)| a != b) {
+            found[index].meta.digest = found[first].meta.digest;
+            found[index].checksum = found[first].checksum;
+        }
+        self.found = found;
+        Ok(())
+    }
+
+    fn examine(&self, found: &mut Found, job: &Job) -> Result<()> {
+        if found.meta.kind == Kind::Symlink {
+            found.target = self.dir.read_link(&found.path)?;
+            let parent = found.path.parent().unwrap_or_default();
+            let parent = self
+                .dir
+                .open_beneath(&parent, OFlags::PATH, Mode::empty())?;
+            let parent = format!("/proc/self/fd/{}/", parent.as_raw_fd());
+            let path = [parent.as_bytes(), found.path.name()].concat();
+            found.xattr = lost_xattr(|names| rustix::fs::llistxattr(&path, names))?;
+        } else if found.meta.kind != Kind::Special {
+            let file = self.open(found)?;
+            found.xattr = lost_xattr(|names| rustix::fs::flistxattr(file.as_fd(), names))?;
+            if found.meta.kind == Kind::File {
+                let mut hasher = Hasher::default();
+                found.checksum = read(file, found.meta.size, &mut |piece| {
+                    hasher.update(piece);
+                    Ok(job.advance(piece.len())?)
+                })?;
+                found.meta.digest = Some(hasher.finish());
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&self, found: &Found) -> io::Result<File> {
+        // Should a FIFO have taken the file's place, opening it must not wait for a writer.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
+        match self.dir.open_beneath(&found.path, flags, Mode::empty()) {
+            Err(Errno::NOENT) => Err(changed().into()),
+            opened => Ok(opened?.into()),
+        }
+    }
+
+    /// Passes a file to `sink` again. It fails in the end unless that was the content it had.
+    pub fn reread(&self, found: &Found, sink: &mut Sink<'_>) -> Result<(), Fault> {
+        let place = || self.shown(&found.path);
+        let mut refusal = None;
+        let file = self.open(found).with_context(place)?;
+        let checksum = read(file, found.meta.size, &mut |piece| {
+            sink(piece).inspect_err(|fault| refusal = Some(fault.clone()))
+        });
+        // The sink's failure, such as a full disk, is not this file's.
+        refusal.map_or(Ok(()), Err)?;
+        if checksum.with_context(place)? != found.checksum {
+            return Ok(Err(changed()).with_context(place)?);
+        }
+        Ok(())
+    }
+
+    /// The content of a file that is known to be small.
+    pub fn load(&self, found: &Found) -> Result<Vec<u8>> {
+        let mut content = Vec::new();
+        self.reread(found, &mut |piece| {
+            content.extend_from_slice(piece);
+            Ok(())
+        })?;
+        Ok(content)
+    }
+
+    /// Fails if anything was added, removed or changed since the entries were listed.
+    pub fn check_unchanged(&self, scope: &Scope<'_>, job: &Job) -> Result<()> {
+        let now = self.walk(scope, job)?;
+        let same = |then: &Found, now: &Found| {
+            let digest = None;
+            then.path == now.path
+                && now.meta
+                    == Meta {
+                        digest,
+                        ..then.meta
+                    }
+        };
+        let pairs = self.found.iter().zip(&now);
+        let differing = pairs.filter(|(then, now)| !same(then, now));
+        // A directory changes along with its entries, which say more.
+        let culprit =
+            differing.min_by_key(|(then, now)| then.path == now.path && now.meta.kind == Kind::Dir);
+        let culprit = culprit.map(|(then, now)| (&then.path).min(&now.path));
+        let extra = (self.found.get(now.len())).or(now.get(self.found.len()));
+        match culprit.or(extra.map(|found| &found.path)) {
+            Some(path) => Err(changed()).context(self.shown(path)),
+            None => Ok(()),
+        }
+    }
+
+    /// The whole capture as one tree.
+    pub fn entries(&self) -> Vec<Entry> {
+        let entry = |found: &Found| (found.entry(found.path.clone()), found.shared_inode());
+        link_names(self.found.iter().map(entry).collect(), |_| false)
+    }
+
+    pub fn position(&self, path: &RelPath) -> Option<usize> {
+        (self.found.binary_search_by(|found| found.path.cmp(path))).ok()
+    }
+
+    /// Where in [`Capture::found`] the entries below `dir` are.
+    pub fn below(&self, dir: &RelPath) -> Range<usize> {
+        if dir.is_root() {
+            return 1..self.found.len();
+        }
+        // '0' is the byte after '/'.
+        let [start, end] = [b"/", b"0"].map(|next| {
+            let bound = [dir.as_bytes(), next].concat();
+            (self.found).partition_point(|found| found.path.as_bytes() < &bound[..])
+        });
+        start..end
+    }
+
+    /// `dir` and all below it, each with its path from `dir`.
+    pub fn subtree(&self, dir: &RelPath) -> impl Iterator<Item = (RelPath, &Found)> {
+        let indices = self.position(dir).into_iter().chain(self.below(dir));
+        indices.map(|index| {
+            let found = &self.found[index];
+            let path = match dir.is_root() {
+                true => found.path.clone(),
+                false => RelPath::root().join(found.path.below(dir).unwrap_or_default()),
+            };
+            (path, found)
+        })
+    }
+
+    /// A path as the user would name it.
+    pub fn shown(&self, path: &RelPath) -> String {
+        let full: PathBuf = self.root.join(path.as_path()).components().collect();
+        Escaped(full.as_os_str().as_encoded_bytes()).to_string()
+    }
+}
+
+/// Makes every name of an inode but one a hard link. That one is the name that `was_file` picks, or
+/// else the first in a depth-first walk, as in piwork.
+pub fn link_names(
+    entries: Vec<(Entry, Option<(u64, u64)>)>,
+    was_file: impl Fn(&RelPath) -> bool,
+) -> Vec<Entry> {
+    let mut files: HashMap<_, RelPath> = HashMap::new();
+    for (Entry { path, .. }, inode) in &entries {
+        let Some(inode) = inode else { continue };
+        let file = files.entry(*inode).or_insert_with(|| path.clone());
+        let order = (was_file(file).cmp(&was_file(path))).then(path.names().cmp(file.names()));
+        if order.is_lt() {
+            *file = path.clone();
+        }
+    }
+    let linked = |(entry, inode): (Entry, Option<_>)| {
+        let file = inode.map(|inode| &files[&inode]);
+        let link = file.filter(|file| **file != entry.path).cloned();
+        Entry { link, ..entry }
+    };
+    entries.into_iter().map(linked).collect()
+}
+
+/// Passes on a file that must have `size` bytes, and gives their checksum.
+fn read(mut file: File, size: u64, sink: &mut Sink<'_>) -> Result<u64> {
+    let mut checksum = Xxh3Default::new();
+    let mut buffer = vec![0; size.min(BUFFER as u64) as usize];
+    let mut left = size;
+    while left > 0 {
+        let piece = &mut buffer[..left.min(BUFFER as u64) as usize];
+        file.read_exact(piece).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => changed(),
+            _ => error.into(),
+        })?;
+        checksum.update(piece);
+        sink(piece)?;
+        left -= piece.len() as u64;
+    }
+    Ok(checksum.digest())
+}
+
+/// The first extended attribute but the SELinux label, which belongs to the machine.
+fn lost_xattr(list: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Result<Option<Box<[u8]>>> {
+    let mut names = match list(&mut []) {
+        Ok(0) | Err(Errno::OPNOTSUPP) => return Ok(None),
+        size => vec![0; size?],
+    };
+    let size = list(&mut names)?;
+    let mut names = names[..size].split_str("\0");
+    let lost = names.find(|name| !matches!(*name, b"" | b"security.selinux"));
+    Ok(lost.map(Into::into))
+}
+
+fn changed() -> Error {
+    let message = "changed while it was being read; stop what is writing there and try again";
+    Error::new(libc::EBUSY, message)
+}

@@ -1,0 +1,193 @@
+//! One pass over the file that hashes it as a whole and proves each blob.
+//!
+//! The threads take turns to read the next batch and add it to the file's digest, and each then
+//! proves the blobs of its own batch while the others go on. A blob larger than a batch is handed
+//! from thread to thread.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::archive::Job;
+use crate::archive::defect::{Checked, Fault, Locate};
+use crate::archive::format::decoder::Decoder;
+use crate::archive::format::layer::Scanner;
+use crate::archive::format::rows::{Kinds, Row};
+use crate::archive::read::blobs::{Blobs, read_exact};
+use crate::{Digest, Hasher};
+
+const BATCH: u64 = 1 << 20;
+
+pub struct Scanned {
+    pub digest: Digest,
+    /// The number of tar headers in each layer.
+    pub tar_headers: HashMap<u32, u64>,
+}
+
+/// A fault, and the blob in which it was met.
+pub type Stop = (Option<u32>, Fault);
+
+pub fn scan(blobs: &Blobs, job: &Job) -> Result<Scanned, Stop> {
+    let pass = Pass {
+        blobs,
+        job,
+        cursor: Mutex::default(),
+        large: Mutex::default(),
+        tar_headers: Mutex::default(),
+    };
+    let stops = rayon::broadcast(|_| {
+        let stop = pass.work().err();
+        pass.cursor.lock().stopped |= stop.is_some();
+        stop
+    });
+    match stops.into_iter().flatten().min_by_key(|(blob, _)| *blob) {
+        Some(stop) => Err(stop),
+        None => Ok(Scanned {
+            digest: pass.cursor.into_inner().hasher.finish(),
+            tar_headers: pass.tar_headers.into_inner(),
+        }),
+    }
+}
+
+struct Pass<'a> {
+    blobs: &'a Blobs,
+    job: &'a Job,
+    cursor: Mutex<Cursor>,
+    /// The blob that is being proven over several batches. `None` after it has failed.
+    large: Mutex<Option<Proof>>,
+    tar_headers: Mutex<HashMap<u32, u64>>,
+}
+
+#[derive(Default)]
+struct Cursor {
+    offset: u64,
+    /// The first blob that has not been read to its end.
+    blob: usize,
+    hasher: Hasher,
+    stopped: bool,
+}
+
+impl Pass<'_> {
+    fn work(&self) -> Result<(), Stop> {
+        let manifest = &self.blobs.manifest;
+        let mut buffer = vec![0; BATCH as usize];
+        loop {
+            let mut cursor = self.cursor.lock();
+            let (start, first) = (cursor.offset, cursor.blob);
+            let Some(row) = manifest.rows.get(first).filter(|_| !cursor.stopped) else {
+                return Ok(());
+            };
+            let limit = start + BATCH;
+            if start < row.offset {
+                self.read(&mut cursor, &mut buffer, row.offset.min(limit))?;
+            } else if row.stored > BATCH {
+                let piece = self.read(&mut cursor, &mut buffer, row.end().min(limit))?;
+                self.prove_piece(cursor, first, start, piece)?;
+            } else {
+                let count = manifest.rows[first..].partition_point(|row| row.end() <= limit);
+                let end = manifest.rows[first + count - 1].end();
+                let batch = self.read(&mut cursor, &mut buffer, end)?;
+                cursor.blob += count;
+                MutexGuard::unlock_fair(cursor);
+                self.prove_batch(first..first + count, batch)?;
+            }
+        }
+    }
+
+    fn read<'b>(
+        &self,
+        cursor: &mut Cursor,
+        buffer: &'b mut [u8],
+        end: u64,
+    ) -> Result<&'b [u8], Stop> {
+        let bytes = &mut buffer[..(end - cursor.offset) as usize];
+        read_exact(self.blobs.file(), bytes, cursor.offset).map_err(|fault| (None, fault))?;
+        cursor.hasher.update(bytes);
+        cursor.offset = end;
+        Ok(bytes)
+    }
+
+    fn prove_batch(&self, blobs: Range<usize>, mut batch: &[u8]) -> Result<(), Stop> {
+        for blob in blobs.start as u32..blobs.end as u32 {
+            let row = self.blobs.row(blob);
+            let stored;
+            (stored, batch) = batch.split_at(row.stored as usize);
+            let mut proof = Proof::new(row);
+            (proof.feed(stored, self.job))
+                .and_then(|()| self.finish(blob, proof))
+                .map_err(|fault| (Some(blob), fault))?;
+        }
+        Ok(())
+    }
+
+    fn prove_piece(
+        &self,
+        mut cursor: MutexGuard<'_, Cursor>,
+        blob: usize,
+        start: u64,
+        piece: &[u8],
+    ) -> Result<(), Stop> {
+        let row = self.blobs.row(blob as u32);
+        let is_last = cursor.offset == row.end();
+        cursor.blob += usize::from(is_last);
+        // Taking this lock before giving up the other keeps the pieces in order.
+        let mut large = self.large.lock();
+        MutexGuard::unlock_fair(cursor);
+        let begun = (start == row.offset).then(|| Proof::new(row));
+        let Some(mut proof) = begun.or(large.take()) else {
+            return Ok(());
+        };
+        let stop = |fault| (Some(blob as u32), fault);
+        proof.feed(piece, self.job).map_err(stop)?;
+        if is_last {
+            return self.finish(blob as u32, proof).map_err(stop);
+        }
+        *large = Some(proof);
+        Ok(())
+    }
+
+    fn finish(&self, blob: u32, proof: Proof) -> Result<(), Fault> {
+        // Damage explains a broken tar, so the digest speaks first.
+        proof.decoder.finish()?;
+        let Some(scanner) = proof.tar else {
+            return Ok(());
+        };
+        let row = self.blobs.row(blob);
+        let checked = scanner.and_then(|scanner| {
+            self.tar_headers.lock().insert(blob, scanner.headers);
+            scanner.finish(row.size)?.map_or(Ok(()), Err)
+        });
+        Ok(checked.within(|| row)?)
+    }
+}
+
+/// The checks on one blob as its bytes go by.
+struct Proof {
+    decoder: Decoder,
+    decoded: u64,
+    tar: Option<Checked<Box<Scanner>>>,
+}
+
+impl Proof {
+    fn new(row: &Row) -> Self {
+        Self {
+            decoder: Decoder::new(row),
+            decoded: 0,
+            tar: (row.kinds.has(Kinds::IMAGE_LAYER)).then(|| Ok(Box::default())),
+        }
+    }
+
+    fn feed(&mut self, stored: &[u8], job: &Job) -> Result<(), Fault> {
+        self.decoder.feed(stored, &mut |content| {
+            if let Some(Ok(scanner)) = &mut self.tar
+                && let Err(defect) = scanner.feed(self.decoded, content, &mut |_| Ok(()))
+            {
+                self.tar = Some(Err(defect));
+            }
+            self.decoded += content.len() as u64;
+            Ok(job.cancel.check()?)
+        })?;
+        Ok(job.advance(stored.len())?)
+    }
+}

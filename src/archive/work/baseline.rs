@@ -1,0 +1,133 @@
+//! A tree as it was imported, against which the disk is read.
+//!
+//! Where the disk still holds what an import made of a recorded value, the recorded value is
+//! given back. Anything else on the disk is the user's edit.
+
+use std::collections::HashMap;
+
+use super::record::Record;
+use crate::archive::disk::capture::{Capture, Found, link_names};
+use crate::archive::disk::restore::{InexactTimes, LONGEST_TARGET, live_mode};
+use crate::archive::format::listing::shown_name;
+use crate::archive::format::tree::{self, Content, Entry, split};
+use crate::{RelPath, Result};
+
+pub struct Baseline {
+    /// The tree's blob.
+    pub text: Vec<u8>,
+    pub entries: Vec<Entry>,
+    /// The index of each entry, by the path that it has on disk.
+    on_disk: HashMap<RelPath, usize>,
+    stand_in: Option<(u32, u32)>,
+    inexact_times: InexactTimes,
+}
+
+impl Baseline {
+    pub fn new(record: &Record, digest: &str, stand_in: Option<(u32, u32)>) -> Result<Self> {
+        let text = record.tree(digest)?;
+        let entries = tree::parse_entries(&text)?;
+        let paths = entries.iter().map(|entry| shown_path(&entry.path));
+        let times = record.inexact_times.iter();
+        Ok(Self {
+            on_disk: paths.zip(0..).collect(),
+            inexact_times: times
+                .filter_map(|(wanted, got)| Some((wanted.parse().ok()?, got.parse().ok()?)))
+                .collect(),
+            text,
+            entries,
+            stand_in,
+        })
+    }
+
+    /// The tree in `dir` as an archive should record it.
+    pub fn entries_now(&self, capture: &Capture, dir: &RelPath) -> Vec<Entry> {
+        let mut entries: Vec<(Entry, _)> = Vec::new();
+        let mut dirs = HashMap::new();
+        // All names of an inode must agree, and only some of them may have been imported.
+        let mut inode_attrs = HashMap::new();
+        for (path, found) in capture.subtree(dir) {
+            let parent = dirs.get(split(path.as_bytes()).0);
+            let parent = parent.map(|&index: &usize| &entries[index].0);
+            let (entry, is_known) = self.entry_now(&path, found, parent);
+            if entry.content == Content::Dir {
+                dirs.insert(path, entries.len());
+            }
+            if let Some(inode) = found.shared_inode() {
+                let attrs = inode_attrs.entry(inode).or_insert(entry.attrs);
+                *attrs = if is_known { entry.attrs } else { *attrs };
+            }
+            entries.push((entry, found.shared_inode()));
+        }
+        for (entry, inode) in &mut entries {
+            entry.attrs = inode.map_or(entry.attrs, |inode| inode_attrs[&inode]);
+        }
+        // Names that were shortened on disk may sort otherwise at their full length.
+        entries.sort_by(|(a, _), (b, _)| a.path.cmp(&b.path));
+        link_names(entries, |path| {
+            (self.recorded(&shown_path(path))).is_some_and(|entry| entry.link.is_none())
+        })
+    }
+
+    fn recorded(&self, path: &RelPath) -> Option<&Entry> {
+        Some(&self.entries[*self.on_disk.get(path)?])
+    }
+
+    /// The entry for what was found at `path`, and whether something of its type was imported there.
+    fn entry_now(&self, path: &RelPath, found: &Found, parent: Option<&Entry>) -> (Entry, bool) {
+        let recorded = self.recorded(path);
+        let mut now = found.entry(match (recorded, parent) {
+            (Some(recorded), _) => recorded.path.clone(),
+            (None, Some(parent)) => parent.path.join(path.name()),
+            (None, None) => path.clone(),
+        });
+        let kind = std::mem::discriminant(&now.content);
+        let recorded = recorded.filter(|then| std::mem::discriminant(&then.content) == kind);
+
+        // A new entry takes after its directory, so that the agent can still write to it.
+        if let (Some((uid, gid)), Some(model)) = (self.stand_in, recorded.or(parent)) {
+            if now.attrs.uid == uid {
+                now.attrs.uid = model.attrs.uid;
+            }
+            if now.attrs.gid == gid {
+                now.attrs.gid = model.attrs.gid;
+            }
+        }
+        let Some(then) = recorded else {
+            return (now, false);
+        };
+        if now.attrs.mode == live_mode(then.attrs.mode, found.meta.kind, self.stand_in.is_none()) {
+            now.attrs.mode = then.attrs.mode;
+        }
+        if self.inexact_times.get(&then.attrs.mtime_ns) == Some(&now.attrs.mtime_ns) {
+            now.attrs.mtime_ns = then.attrs.mtime_ns;
+        }
+        if let Content::Symlink(target) = &then.content
+            && target.get(..LONGEST_TARGET) == Some(&found.target)
+        {
+            now.content = then.content.clone();
+        }
+        (now, true)
+    }
+
+    /// The first path at which `now` differs in more than its time or its links.
+    pub fn first_edit(&self, now: &[Entry]) -> Option<RelPath> {
+        let essence = |entry: &Entry| (entry.attrs.uid, entry.attrs.gid, entry.attrs.mode);
+        let differ = |(then, now): &(&Entry, &Entry)| {
+            then.path != now.path || then.content != now.content || essence(then) != essence(now)
+        };
+        let changed = self.entries.iter().zip(now).find(differ);
+        let changed = changed.map(|(then, now)| (&then.path).min(&now.path));
+        let extra = (self.entries.get(now.len())).or(now.get(self.entries.len()));
+        changed.or(extra.map(|entry| &entry.path)).cloned()
+    }
+}
+
+fn shown_path(path: &RelPath) -> RelPath {
+    if path
+        .names()
+        .all(|name| shown_name(name).len() == name.len())
+    {
+        return path.clone();
+    }
+    (path.names()).fold(RelPath::root(), |dir, name| dir.join(shown_name(name)))
+}
