@@ -14,8 +14,12 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const SEPARATOR: &str = "@@ next command @@\n";
 
 fn pages() -> Vec<PathBuf> {
-    let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let mut pages: Vec<_> = docs.filter(|path| path.extension() == Some("md".as_ref())).collect();
+    let docs = fs::read_dir(Path::new(ROOT).join("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let mut pages: Vec<_> = docs
+        .filter(|path| path.extension() == Some("md".as_ref()))
+        .collect();
     pages.push(Path::new(ROOT).join("README.md"));
     pages
 }
@@ -39,7 +43,9 @@ fn is_as_expected(output: &str, expected: &str) -> bool {
         _ => regex::escape(line).replace(r"\[\.\.\]", ".*") + "\n",
     };
     let pattern: String = expected.lines().map(line).collect();
-    regex::Regex::new(&format!("^{pattern}$")).unwrap().is_match(output)
+    regex::Regex::new(&format!("^{pattern}$"))
+        .unwrap()
+        .is_match(output)
 }
 
 #[test]
@@ -51,17 +57,24 @@ fn transcripts_are_true() {
     for page in pages() {
         let steps = transcript(&fs::read_to_string(&page).unwrap());
         let sandbox = Sandbox::new();
-        let mut script = format!("cp -r '{ROOT}/examples/agent-workspace' .; set +euo pipefail; exec 2>&1\n");
+        let mut script =
+            format!("cp -r '{ROOT}/examples/agent-workspace' .; set +euo pipefail; exec 2>&1\n");
         for (command, _) in &steps {
             // The next command may ask for this one's status.
             script += &format!("{command}\nstatus=$?; echo -n '{SEPARATOR}'; (exit $status)\n");
         }
-        let printed = sandbox.sh(&script).stdout.replace(sandbox.root().to_str().unwrap(), "/tmp/demo");
+        let printed = sandbox
+            .sh(&script)
+            .stdout
+            .replace(sandbox.root().to_str().unwrap(), "/tmp/demo");
         let mut outputs = printed.split(SEPARATOR);
         for (command, expected) in &steps {
             let output = outputs.next().unwrap_or("(the page's shell ended early)");
             if !is_as_expected(output, expected) {
-                faults += &format!("{}: $ {command}\n{output}--- expected:\n{expected}\n", page.display());
+                faults += &format!(
+                    "{}: $ {command}\n{output}--- expected:\n{expected}\n",
+                    page.display()
+                );
             }
             checked += 1;
         }
@@ -76,7 +89,12 @@ fn links_between_pages_lead_somewhere() {
     for page in pages() {
         let text = fs::read_to_string(&page).unwrap();
         for found in link.captures_iter(&code.replace_all(&text, "")) {
-            assert!(page.with_file_name(&found[1]).exists(), "{}: {}", page.display(), &found[1]);
+            assert!(
+                page.with_file_name(&found[1]).exists(),
+                "{}: {}",
+                page.display(),
+                &found[1]
+            );
         }
     }
 }

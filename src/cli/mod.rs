@@ -67,7 +67,7 @@ impl Exit {
 /// Runs the command in the process's arguments. Only this function picks the exit status.
 pub fn main() -> ExitCode {
     let arguments = mount::as_mount_command(std::env::args_os().collect(), Command::has_subcommand);
-    match run(Cli::parse_from(arguments).command) {
+    match run(Cli::parse_from(query::protect_exclusions(arguments)).command) {
         Ok(Exit::Success) => ExitCode::SUCCESS,
         Ok(Exit::Negative) => ExitCode::from(1),
         Ok(Exit::Child(status)) => ExitCode::from(status),

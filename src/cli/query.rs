@@ -1,6 +1,8 @@
 //! The commands that search and keep the index.
 
+use std::ffi::{OsStr, OsString};
 use std::io::{Write, stdout};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
@@ -129,6 +131,30 @@ impl Command {
             Self::Clean { source } => clean(source),
         }
     }
+}
+
+/// Keeps `-word` in a search from being taken for options, by putting a space before it.
+pub fn protect_exclusions(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let is_exclusion = |argument: &[u8]| {
+        let options = argument.strip_prefix(b"-l").or(argument.strip_prefix(b"-"));
+        match options {
+            // One letter is a mistyped option, and must not silently become a word.
+            None | Some([] | [_] | [b'-' | b'C', ..]) => false,
+            Some([b'n', number @ ..]) => {
+                !number.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'='))
+            }
+            Some(_) => true,
+        }
+    };
+    if arguments.get(1).is_some_and(|command| command == "search") {
+        for argument in arguments
+            .iter_mut()
+            .filter(|argument| is_exclusion(argument.as_bytes()))
+        {
+            *argument = OsString::from_iter([OsStr::new(" "), argument]);
+        }
+    }
+    arguments
 }
 
 fn update(target: &Target, rebuild: bool) -> Result<Exit> {

@@ -4,6 +4,7 @@
 //! drained, and then for one round of the worker if anything is dirty.
 
 mod backlog;
+mod memory;
 mod provenance;
 mod status;
 mod worker;

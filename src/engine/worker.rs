@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::backlog::Backlog;
 use super::provenance::Recorder;
-use super::{Mode, Shared};
+use super::{Mode, Shared, memory};
 use crate::index::{Index, Round, Snapshot};
 use crate::{Error, RelPath, Result};
 
@@ -67,6 +67,9 @@ pub fn spawn(shared: Arc<Shared>) -> JoinHandle<()> {
 
 impl Worker {
     fn run(mut self) {
+        if self.shared.mode == Mode::Live {
+            memory::limit_hoarding();
+        }
         while let Some(task) = self.next_task() {
             match task {
                 Task::Round(backlog) => self.round(backlog),
@@ -158,7 +161,7 @@ impl Worker {
         shared.desk.round_ended.notify_all();
         drop(state);
         if shared.mode == Mode::Live && began.elapsed() > LONG_ROUND {
-            release_memory();
+            memory::release();
         }
     }
 
@@ -257,15 +260,6 @@ impl Worker {
                 state.backlog.demand_rebuild();
             }
         }
-    }
-}
-
-/// glibc keeps freed memory for each thread that ever indexed.
-fn release_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it only hands free pages back to the kernel, under the allocator's own locks.
-    unsafe {
-        libc::malloc_trim(0);
     }
 }
 

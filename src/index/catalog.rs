@@ -88,7 +88,7 @@ impl Catalog {
             found if found == version => {}
             _ => return Err(Error::other("the index is from another version")),
         }
-        db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8192; PRAGMA journal_size_limit = 4194304")?;
+        db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304")?;
         let readers = Arc::new(Readers {
             log: path.with_extension("sqlite-wal"),
             path,

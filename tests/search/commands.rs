@@ -70,6 +70,19 @@ fn no_match_is_a_negative_answer_with_a_hint() {
 }
 
 #[test]
+fn an_exclusion_is_not_taken_for_options() {
+    let sandbox = project();
+    let found = sandbox.workfs(&["search", "water*", "-legacy", "-new", "-high", "-ln5"]);
+    assert_eq!(found.ok(), "agent-workspace/plans/b.md\n");
+    assert!(
+        sandbox
+            .workfs(&["search", "water", "-i"])
+            .fails(2)
+            .contains("unexpected argument")
+    );
+}
+
+#[test]
 fn a_json_row_has_the_heading_of_each_match() {
     let sandbox = project();
     let mut row: serde_json::Value =
