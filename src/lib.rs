@@ -1,6 +1,39 @@
-//! A FUSE filesystem and indexer for AI agents' workspaces.
+//! A FUSE filesystem and indexer for AI agents' workspaces and `.work` archives.
+//!
+//! The library does what the `workfs` command does without a mount. A [`source::Source`] is a
+//! directory or an archive, whose files a [`tree::Tree`] reads. An [`engine::Engine`] keeps its
+//! index fresh, and [`query::run`] answers from that. [`archive`] checks, writes and restores
+//! archives. Indexes and journals are kept where the command keeps them.
+//!
+//! ```
+//! use workfs::Cancel;
+//! use workfs::engine::{Engine, Mode};
+//! use workfs::query::{self, Format, Question, Request, Search, Style};
+//! use workfs::source::Source;
+//!
+//! # let home = tempfile::tempdir()?;
+//! # for name in ["XDG_CACHE_HOME", "XDG_STATE_HOME"] {
+//! #     // SAFETY: there is no other thread yet.
+//! #     unsafe { std::env::set_var(name, home.path()) };
+//! # }
+//! let notes = tempfile::tempdir()?;
+//! let engine = Engine::start(Source::open(notes.path())?, Mode::Live);
+//! std::fs::write(notes.path().join("tides.md"), "The gauges retried.")?;
+//!
+//! let request = Request {
+//!     question: Question::Search(Search { query: "retry".into(), ..Search::default() }),
+//!     style: Style { format: Format::Text, root: "/notes".into(), cwd: None },
+//! };
+//! let mut hits = Vec::new();
+//! query::run(&engine, &request, &mut hits, &Cancel::default())?;
+//! assert_eq!(hits, b"/notes/tides.md:1:12:The gauges retried.\n");
+//! # Ok::<(), workfs::Error>(())
+//! ```
 
-// Each group imports only from the groups above it.
+#![warn(missing_docs)]
+
+// Each group imports only from the groups above it. The hidden modules are public only for the
+// binary and the tests.
 mod cancel;
 mod digest;
 mod dirs;
@@ -10,26 +43,28 @@ mod path;
 
 pub mod tree;
 
-pub mod workspace;
+mod workspace;
 
 pub mod archive;
+mod extract;
 
-pub mod extract;
-
-pub mod index;
-pub mod journal;
+mod journal;
 pub mod source;
-pub mod watch;
+mod watch;
+
+#[doc(hidden)]
+pub mod index;
 
 pub mod engine;
 
 pub mod query;
 
+#[doc(hidden)]
 pub mod projection;
 
-pub mod fs;
+mod fs;
 
-pub mod daemon;
+mod daemon;
 
 #[doc(hidden)]
 pub mod cli;

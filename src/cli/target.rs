@@ -2,7 +2,6 @@
 
 use std::io::{self, IsTerminal, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::RecvTimeoutError;
@@ -101,7 +100,15 @@ impl Target {
             cwd: Some(cwd.into()),
         };
         let request = Request { question, style };
-        let outcome = match daemon::ask(&self.source, &request, out)? {
+        let from_mount = match request.question {
+            // Any other answer is printed as it comes, and would tear the bar.
+            Question::Index { .. } => with_progress(
+                || self.mount_progress(),
+                || daemon::ask(&self.source, &request, out),
+            ),
+            _ => daemon::ask(&self.source, &request, out),
+        };
+        let outcome = match from_mount? {
             Some(outcome) => outcome,
             None => self.answer_here(&request, out)?,
         };
@@ -109,13 +116,23 @@ impl Target {
         Ok(outcome)
     }
 
+    fn mount_progress(&self) -> Option<(u64, u64)> {
+        let mount = daemon::mounts()
+            .ok()?
+            .into_iter()
+            .find(|mount| mount.source == self.source)?;
+        let index = daemon::report(&mount).ok()?.index;
+        Some((index.files, index.files + index.pending))
+    }
+
     fn answer_here(&self, request: &Request, out: &mut dyn Write) -> Result<Outcome> {
         let engine = Engine::start(Source::open(&self.source)?, Mode::Once);
         // Other commands wait for the index, so it is closed before a pager can hold us up.
         let mut answer = SpooledTempFile::new(IN_MEMORY);
-        let outcome = with_progress(&engine, || {
-            query::run(&engine, request, &mut answer, &Cancel::default())
-        })?;
+        let outcome = with_progress(
+            || engine.progress(),
+            || query::run(&engine, request, &mut answer, &Cancel::default()),
+        )?;
         engine.close();
         answer.rewind()?;
         io::copy(&mut answer, out)?;
@@ -132,7 +149,11 @@ pub fn text_format() -> Format {
     }
 }
 
-fn with_progress<T>(engine: &Arc<Engine>, work: impl FnOnce() -> T) -> T {
+/// Shows how many files are read of how many, for as long as `work` takes.
+fn with_progress<T>(
+    progress: impl Fn() -> Option<(u64, u64)> + Send,
+    work: impl FnOnce() -> T,
+) -> T {
     if !io::stderr().is_terminal() {
         return work();
     }
@@ -141,7 +162,7 @@ fn with_progress<T>(engine: &Arc<Engine>, work: impl FnOnce() -> T) -> T {
         scope.spawn(move || {
             let mut bar = None;
             while done.recv_timeout(PROGRESS_EVERY) == Err(RecvTimeoutError::Timeout) {
-                if let Some((read, total)) = engine.progress() {
+                if let Some((read, total)) = progress() {
                     let bar = bar.get_or_insert_with(|| progress::files("indexing"));
                     bar.set_length(total);
                     bar.set_position(read);
