@@ -97,11 +97,6 @@ impl Watcher {
         failures
     }
 
-    /// Stops watching `dir`, if it is watched.
-    pub fn remove(&self, dir: &RelPath) {
-        let _ = self.inotify.lock().unwatch(&self.absolute(dir));
-    }
-
     /// Returns once `on_change` has seen every change that was complete before the call.
     pub fn barrier(&self) -> Result<()> {
         let mut inotify = self.inotify.lock();

@@ -15,5 +15,5 @@ pub use bootstrap::bootstrap;
 pub use bridge::link_settings;
 pub use classify::{Category, Class, Layout, ParserKind, PathType};
 pub use contract::{DIR_NAME, is_fleet_pi_database, is_required_dir, is_section};
-pub use health::{Diagnostic, Health, Severity, Status, health};
+pub use health::{Health, Severity, Status, health};
 pub use locate::{enclosing, locate};
