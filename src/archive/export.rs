@@ -146,7 +146,7 @@ fn check_limits(capture: &Capture, trees: impl IntoIterator<Item = RelPath>) -> 
 fn check_storable(capture: &Capture) -> Result<()> {
     let problem = |found: &Found| {
         let what = match &found.xattr {
-            Some(name) => format!("the extended attribute {}", Escaped(name)),
+            Some(name) => format!("extended attributes: {}", Escaped(name)),
             None if found.meta.kind == Kind::Special => "a device, FIFO or socket".to_owned(),
             None => return None,
         };

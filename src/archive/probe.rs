@@ -1,15 +1,44 @@
 //! Ways into the parsers for fuzzers and conformance tests. Not part of the interface.
 
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+
+use rustix::fs::MemfdFlags;
+
 use super::defect::Checked;
 use super::format::layer::Scanner;
 use super::format::manifest::{Header, Manifest};
 use super::format::tree;
 use super::json::{self, Json};
 use super::read::layout;
+use super::{Archive, Depth, Job, inspect};
 
 /// The canonical form of strict JSON.
 pub fn canonical_json(bytes: &[u8]) -> Checked<String> {
     Ok(json::canonical(&Json::parse(bytes)?.to_value()))
+}
+
+/// Opens bytes as an archive file, reads all that a mount would show, and inspects it.
+pub fn archive(bytes: &[u8]) {
+    let file = rustix::fs::memfd_create("archive", MemfdFlags::CLOEXEC).expect("memory is at hand");
+    let file = File::from(file);
+    (&file).write_all(bytes).expect("memory is at hand");
+    let path = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    let passes = inspect(&path, Depth::Content, &Job::default()).is_ok();
+    let Ok(archive) = Archive::open(&path) else {
+        return assert!(!passes, "what passes inspection can be opened");
+    };
+    let mut inodes = vec![Archive::ROOT];
+    while let Some(ino) = inodes.pop() {
+        match archive.children(ino) {
+            Ok(children) => inodes.extend(children.map(|(_, meta)| meta.ino)),
+            Err(_) => drop(archive.read_inode(ino, 1, 100)),
+        }
+    }
+    let health = archive.health();
+    assert!(!passes || health["damaged"][0].is_null(), "{health}");
 }
 
 /// Reads a manifest in each version, and lays it out.

@@ -85,6 +85,7 @@ pub struct Work {
     pub package: Vec<Entry>,
     pub agents: Vec<u8>,
     pub layers: Vec<Vec<u8>>,
+    pub context: &'static str,
     pub zstd: bool,
 }
 
@@ -135,6 +136,7 @@ impl Work {
             package: vec![file("package.json", PACKAGE_JSON)],
             agents: b"Be brief.\n".to_vec(),
             layers: vec![Layer::new().file("etc/os-release", "ID=test\n").finish()],
+            context: "c-000001",
             zstd: false,
         }
     }
@@ -182,12 +184,12 @@ impl Work {
         let config = blobs.add(canonical(config), "image-config");
         let control = json!({
             "version": 1, "work": {"name": "team", "createdAt": TIME},
-            "configurationRevisions": [{"revision": 4, "contextKey": "c-000001"}],
+            "configurationRevisions": [{"revision": 4, "contextKey": self.context}],
             "operations": [], "idempotency": [],
         });
         let map = json!({
             "version": 1, "sourceWorkId": "work-of-the-fixture", "operations": [],
-            "contexts": [{"sourceId": "context-of-the-fixture", "key": "c-000001"}],
+            "contexts": [{"sourceId": "context-of-the-fixture", "key": self.context}],
             "services": [{"sourceId": "service-of-the-fixture", "key": "s-000001"}],
         });
         let reservation = |kind, key| {
@@ -204,9 +206,9 @@ impl Work {
                 "os": "linux", "architecture": "amd64", "variant": null, "agentProtocol": "v2",
                 "workHistorySchema": 5, "storageLayout": 2, "piPackageContract": 1,
             },
-            "activeContext": "c-000001", "desiredContext": "c-000001",
+            "activeContext": self.context, "desiredContext": self.context,
             "contexts": [{
-                "key": "c-000001", "createdAt": TIME, "imageKey": "i-000001",
+                "key": self.context, "createdAt": TIME, "imageKey": "i-000001",
                 "skillsTree": blobs.add_tree(&self.skills),
                 "agentsBlob": blobs.add(&self.agents[..], "file"),
                 "packageBindings": [{"name": "@acme/tools", "artifactKey": package}],
@@ -227,7 +229,7 @@ impl Work {
                 "models": [{"key": "m-000001", "provider": "acme", "model": "large", "baseUrl": null}],
                 "secrets": [{
                     "key": "k-000001",
-                    "uses": [{"contextKey": "c-000001", "serverId": "wiki", "key": null}],
+                    "uses": [{"contextKey": self.context, "serverId": "wiki", "key": null}],
                 }],
             },
             "history": {

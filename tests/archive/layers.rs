@@ -106,8 +106,8 @@ fn pax_and_gnu_headers_are_honoured() {
 #[test]
 fn layers_that_gnu_tar_wrote_stack_as_it_would_unpack_them() {
     let sandbox = Sandbox::new();
-    let script = "mkdir -p t/$(printf 'd%.0s' {1..120}); seq 30000 > t/d*/; true";
-    sandbox.sh(&script.replace("> t/d*/", "> t/seq")).ok();
+    let script = "mkdir -p t/$(printf 'd%.0s' {1..120}); seq 30000 > t/seq";
+    sandbox.sh(script).ok();
     sandbox
         .sh("ln t/seq t/d*/; truncate -s 1M t/holes; echo end >> t/holes; echo last > t/z")
         .ok();

@@ -235,23 +235,23 @@ impl Capture {
     /// Fails if anything was added, removed or changed since the entries were listed.
     pub fn check_unchanged(&self, scope: &Scope<'_>, job: &Job) -> Result<()> {
         let now = self.walk(scope, job)?;
-        let same = |then: &Found, now: &Found| {
+        let is_same = |then: &Found, now: &Found| {
             let digest = None;
-            then.path == now.path
-                && now.meta
-                    == Meta {
-                        digest,
-                        ..then.meta
-                    }
+            now.meta
+                == Meta {
+                    digest,
+                    ..then.meta
+                }
         };
-        let pairs = self.found.iter().zip(&now);
-        let differing = pairs.filter(|(then, now)| !same(then, now));
-        // A directory changes along with its entries, which say more.
-        let culprit =
-            differing.min_by_key(|(then, now)| then.path == now.path && now.meta.kind == Kind::Dir);
-        let culprit = culprit.map(|(then, now)| (&then.path).min(&now.path));
-        let extra = (self.found.get(now.len())).or(now.get(self.found.len()));
-        match culprit.or(extra.map(|found| &found.path)) {
+        // A directory changes along with its entries, which say more, so files go first.
+        let in_files = first_difference(
+            &self.found,
+            &now,
+            |found| &found.path,
+            |then, now| now.meta.kind == Kind::Dir || is_same(then, now),
+        );
+        match in_files.or_else(|| first_difference(&self.found, &now, |found| &found.path, is_same))
+        {
             Some(path) => Err(changed()).context(self.shown(path)),
             None => Ok(()),
         }
@@ -300,6 +300,19 @@ impl Capture {
     }
 }
 
+/// The first path that only one of two lists in path order has, or at which they are not the same.
+pub fn first_difference<'a, T>(
+    then: &'a [T],
+    now: &'a [T],
+    path: impl Fn(&T) -> &RelPath,
+    is_same: impl Fn(&T, &T) -> bool,
+) -> Option<&'a RelPath> {
+    let same = |(then, now): &(&T, &T)| path(then) == path(now) && is_same(then, now);
+    let common = then.iter().zip(now).take_while(same).count();
+    let next = [then.get(common), now.get(common)];
+    next.into_iter().flatten().map(path).min()
+}
+
 /// Makes every name of an inode but one a hard link. That one is the name that `was_file` picks, or
 /// else the first in a depth-first walk, as in piwork.
 pub fn link_names(
@@ -343,11 +356,12 @@ fn read(mut file: File, size: u64, sink: &mut Sink<'_>) -> Result<u64> {
 
 /// The first extended attribute but the SELinux label, which belongs to the machine.
 fn lost_xattr(list: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Result<Option<Box<[u8]>>> {
-    let mut names = match list(&mut []) {
-        Ok(0) | Err(Errno::OPNOTSUPP) => return Ok(None),
-        size => vec![0; size?],
+    let mut names = [0; 512];
+    let size = match list(&mut names) {
+        Err(Errno::OPNOTSUPP) => 0,
+        Err(Errno::RANGE) => return Ok(Some(Box::from(*b"too many to list"))),
+        size => size?,
     };
-    let size = list(&mut names)?;
     let mut names = names[..size].split_str("\0");
     let lost = names.find(|name| !matches!(*name, b"" | b"security.selinux"));
     Ok(lost.map(Into::into))

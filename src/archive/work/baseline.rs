@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::record::Record;
-use crate::archive::disk::capture::{Capture, Found, link_names};
+use crate::archive::disk::capture::{Capture, Found, first_difference, link_names};
 use crate::archive::disk::restore::{InexactTimes, LONGEST_TARGET, live_mode};
 use crate::archive::format::listing::shown_name;
 use crate::archive::format::tree::{self, Content, Entry, split};
@@ -112,13 +112,10 @@ impl Baseline {
     /// The first path at which `now` differs in more than its time or its links.
     pub fn first_edit(&self, now: &[Entry]) -> Option<RelPath> {
         let essence = |entry: &Entry| (entry.attrs.uid, entry.attrs.gid, entry.attrs.mode);
-        let differ = |(then, now): &(&Entry, &Entry)| {
-            then.path != now.path || then.content != now.content || essence(then) != essence(now)
+        let is_same = |then: &Entry, now: &Entry| {
+            then.content == now.content && essence(then) == essence(now)
         };
-        let changed = self.entries.iter().zip(now).find(differ);
-        let changed = changed.map(|(then, now)| (&then.path).min(&now.path));
-        let extra = (self.entries.get(now.len())).or(now.get(self.entries.len()));
-        changed.or(extra.map(|entry| &entry.path)).cloned()
+        first_difference(&self.entries, now, |entry| &entry.path, is_same).cloned()
     }
 }
 
