@@ -323,3 +323,65 @@ impl Nodes {
 fn ttl(watched: bool) -> Duration {
     if watched { WATCHED_TTL } else { UNWATCHED_TTL }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+
+    use super::*;
+
+    const ROOT: INodeNo = INodeNo::ROOT;
+
+    /// A table that knows the directories `a` and `a/b` and the file `a/b/note`.
+    fn sample() -> (Nodes, [INodeNo; 3]) {
+        let source = tempfile::tempdir().unwrap();
+        fs::create_dir_all(source.path().join("a/b")).unwrap();
+        fs::write(source.path().join("a/b/note"), "").unwrap();
+        let root = File::open(source.path()).unwrap();
+        let mut nodes = Nodes::new(Stat::of(&root).unwrap());
+        let mut parent = ROOT;
+        let inos = ["a", "a/b", "a/b/note"].map(|path| {
+            let stat = Stat::at(&root, path.as_bytes()).unwrap();
+            let ino = nodes.insert(stat);
+            let name = path.rsplit('/').next().unwrap();
+            nodes.attach(ino, std::mem::replace(&mut parent, ino), name.as_bytes());
+            nodes.hand_out(ino, stat);
+            ino
+        });
+        (nodes, inos)
+    }
+
+    #[test]
+    fn a_rename_carries_all_below_it() {
+        let (mut nodes, [a, _, note]) = sample();
+        nodes.rename((a, b"b"), (ROOT, b"c"), false);
+        assert_eq!(nodes.path(note).unwrap().as_bytes(), b"c/note");
+    }
+
+    #[test]
+    fn a_directory_never_moves_into_itself() {
+        let (mut nodes, [a, b, _]) = sample();
+        assert!(!nodes.follow_move(a, b, b"a"));
+    }
+
+    #[test]
+    fn a_number_is_not_used_again_until_the_kernel_forgets_it() {
+        let (mut nodes, [_, b, note]) = sample();
+        let stat = nodes.get(note).unwrap().stat;
+        nodes.displace(b, b"note");
+        assert_eq!(nodes.find(&stat.identity), None);
+        assert_ne!(nodes.insert(stat), note);
+        nodes.forget(note, 1);
+        assert_eq!(nodes.insert(stat), note);
+    }
+
+    #[test]
+    fn forgetting_in_any_order_leaves_only_the_root() {
+        for order in [[0, 1, 2], [2, 1, 0], [1, 2, 0]] {
+            let (mut nodes, inos) = sample();
+            order.into_iter().for_each(|at| nodes.forget(inos[at], 1));
+            assert_eq!((nodes.nodes.len(), nodes.by_identity.len()), (1, 0));
+            assert_eq!(nodes.get(ROOT).unwrap().children().count(), 0);
+        }
+    }
+}
