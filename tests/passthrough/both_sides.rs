@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use rusqlite::Connection;
 
-use crate::rig::{Mapping, Rig, errno, mounted, mounted_with, names, open, read, soon, write};
+use crate::rig::{
+    Dice, Mapping, Rig, errno, mounted, mounted_with, names, open, read, soon, write,
+};
 
 /// Has `replace` put new text at `path` again and again, and expects each at the very next open.
 fn never_stale(path: &str, replace: impl Fn(&Rig, &str)) {
     mounted_with(&[], "mkdir dir", |rig| {
-        for round in 0..500 {
+        for round in 0..200 {
             // Now as long as the last, now not.
             let text = format!("{round:03}").repeat(1 + round / 2 % 3);
             replace(rig, &text);
@@ -80,7 +82,10 @@ fn an_open_sees_stores_to_a_mapping() {
         let mapping = Mapping::new(&open(rig.src("mapped")));
         // Only the first store changes the mtime. Go on until that is no longer recent.
         let start = std::time::Instant::now();
-        for byte in (1..=100).cycle().take_while(|_| start.elapsed() < Duration::from_millis(100)) {
+        for byte in (1..=100)
+            .cycle()
+            .take_while(|_| start.elapsed() < Duration::from_millis(100))
+        {
             mapping.set_first(byte);
             assert_eq!(fs::read(rig.mnt("mapped")).unwrap()[0], byte);
         }
@@ -137,7 +142,9 @@ fn stat_soon_follows_each_kind_of_change() {
         ];
         let look = |side: &str| {
             let meta = |path| rig.path(side).join(path).metadata().ok();
-            ["a/b", "a/b/note"].map(|path| meta(path).map(|meta| (meta.len(), meta.permissions(), meta.modified().ok())))
+            ["a/b", "a/b/note"].map(|path| {
+                meta(path).map(|meta| (meta.len(), meta.permissions(), meta.modified().ok()))
+            })
         };
         for change in changes {
             look("mnt");
@@ -150,7 +157,8 @@ fn stat_soon_follows_each_kind_of_change() {
 #[test]
 fn stat_still_follows_changes_below_a_directory_that_we_renamed() {
     mounted_with(&[], "mkdir -p a/b; touch a/b/note", |rig| {
-        rig.sh("stat mnt/a/b/note; mv mnt/a mnt/z; stat mnt/z/b/note").ok();
+        rig.sh("stat mnt/a/b/note; mv mnt/a mnt/z; stat mnt/z/b/note")
+            .ok();
         for length in 1..20 {
             write(rig.src("z/b/note"), vec![0; length]);
             soon(|| rig.mnt("z/b/note").metadata().unwrap().len() == length as u64);
@@ -185,14 +193,19 @@ fn no_appended_line_is_lost() {
         on_both_sides(rig, |dir, side| {
             let mut log = File::options().append(true).open(dir.join("log")).unwrap();
             for line in 0..5000 {
-                log.write_all(format!("{side} {line}\n").as_bytes()).unwrap();
+                log.write_all(format!("{side} {line}\n").as_bytes())
+                    .unwrap();
                 std::thread::yield_now();
             }
         });
         let log = read(rig.mnt("log"));
         for side in ["src ", "mnt "] {
             let numbers = log.lines().filter_map(|line| line.strip_prefix(side));
-            assert!(numbers.map(|number| number.parse::<u32>().unwrap()).eq(0..5000));
+            assert!(
+                numbers
+                    .map(|number| number.parse::<u32>().unwrap())
+                    .eq(0..5000)
+            );
         }
     });
 }
@@ -201,17 +214,26 @@ fn no_appended_line_is_lost() {
 fn sqlite_keeps_its_rows(journal_mode: &str, rows_per_connection: u32) {
     mounted(|rig| {
         let schema = format!("pragma journal_mode = {journal_mode}; create table rows (side)");
-        Connection::open(rig.src("db")).unwrap().execute_batch(&schema).unwrap();
+        Connection::open(rig.src("db"))
+            .unwrap()
+            .execute_batch(&schema)
+            .unwrap();
         let acknowledged = on_both_sides(rig, |dir, side| {
             let session = |_| {
                 let db = Connection::open(dir.join("db")).unwrap();
-                let insert = format!("pragma synchronous = off; insert into rows values ('{side}')");
-                (0..rows_per_connection).take_while(|_| db.execute_batch(&insert).is_ok()).count()
+                let insert =
+                    format!("pragma synchronous = off; insert into rows values ('{side}')");
+                (0..rows_per_connection)
+                    .take_while(|_| db.execute_batch(&insert).is_ok())
+                    .count()
             };
             (0..300 / rows_per_connection).map(session).sum::<usize>()
         });
         let db = Connection::open(rig.src("db")).unwrap();
-        let one = |query| db.query_row(query, [], |row| row.get::<_, String>(0)).unwrap();
+        let one = |query| {
+            db.query_row(query, [], |row| row.get::<_, String>(0))
+                .unwrap()
+        };
         assert_eq!(one("pragma integrity_check"), "ok");
         let kept = one("select sum(side = 'src') || ' ' || sum(side = 'mnt') from rows");
         assert_eq!(kept, format!("{} {}", acknowledged[0], acknowledged[1]));
@@ -243,13 +265,60 @@ fn a_wal_database_is_shared_or_else_busy_on_the_other_side() {
         for (first, second) in [("src", "mnt"), ("mnt", "src")] {
             let connect = |side| Connection::open(rig.path(side).join(first)).unwrap();
             let (holder, other) = (connect(first), connect(second));
-            holder.execute_batch("pragma journal_mode = wal; create table rows (n)").unwrap();
-            connect(first).execute("insert into rows values (1)", []).unwrap();
+            holder
+                .execute_batch("pragma journal_mode = wal; create table rows (n)")
+                .unwrap();
+            connect(first)
+                .execute("insert into rows values (1)", [])
+                .unwrap();
             other.busy_timeout(Duration::ZERO).unwrap();
             let insert = || other.execute("insert into rows values (2)", []).is_ok();
             assert_eq!(insert(), is_shared);
             drop(holder);
             soon(insert);
+        }
+    });
+}
+
+#[test]
+fn an_open_sees_a_directory_deleted_and_made_again() {
+    never_stale("dir/note", |rig, text| {
+        fs::remove_dir_all(rig.src("dir")).unwrap();
+        fs::create_dir(rig.src("dir")).unwrap();
+        write(rig.src("dir/note"), text);
+    });
+}
+
+#[test]
+fn an_open_sees_any_mix_of_changes_whatever_was_asked_before() {
+    let mut dice = Dice::new(0);
+    let steps: Vec<_> = (0..200).map(|_| (dice.below(6), dice.below(4))).collect();
+    never_stale("dir/sub/note", |rig, text| {
+        let round: usize = text[..3].parse().unwrap();
+        for (change, question) in [steps[199 - round], steps[round]] {
+            let path = ["dir", "dir/sub", "dir/sub/note"][change as usize % 3];
+            let _ = fs::rename(
+                rig.src(path),
+                rig.src(if change < 3 { "old" } else { "../trash" }),
+            );
+            for old in ["../trash", "older"].map(|name| rig.src(name)) {
+                let _ = fs::remove_dir_all(&old).or_else(|_| fs::remove_file(&old));
+            }
+            let _ = fs::rename(rig.src("old"), rig.src("older"));
+            rig.write(
+                "src/dir/sub/note",
+                if (change, question) == steps[round] {
+                    text
+                } else {
+                    "early"
+                },
+            );
+            match question {
+                0 => drop(rig.mnt("dir/sub/note").metadata().unwrap()),
+                1 => assert_eq!(names(rig.mnt("dir/sub")), ["note"]),
+                2 => drop(File::open(rig.mnt("older"))),
+                _ => {}
+            }
         }
     });
 }

@@ -7,21 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, kill_process};
 
-use crate::rig::{Rig, read, setting, soon, unmounted, write};
-
-/// Reproducible choices, from `WORKFS_SEED` and a stream's own number.
-struct Dice(u64);
-
-impl Dice {
-    fn new(stream: u64) -> Self {
-        Self(setting("WORKFS_SEED", 1) << 32 | stream << 20)
-    }
-
-    fn below(&mut self, limit: u64) -> u64 {
-        self.0 += 1;
-        xxhash_rust::xxh3::xxh3_64(&self.0.to_le_bytes()) % limit
-    }
-}
+use crate::rig::{Dice, Rig, read, setting, soon, unmounted, write};
 
 /// What the index says of the source: through the mount if one runs.
 fn index_contents(rig: &Rig, source: &str, cache: &str) -> String {
@@ -48,7 +34,10 @@ struct Scribe {
 impl Scribe {
     /// Appends, and saves by rename, until the mount dies.
     fn write_until_error(&mut self, rig: &Rig, name: &str, round: u64) -> io::Result<()> {
-        let mut log = File::options().append(true).create(true).open(rig.mnt(format!("{name}.log")))?;
+        let mut log = File::options()
+            .append(true)
+            .create(true)
+            .open(rig.mnt(format!("{name}.log")))?;
         for step in 0.. {
             let text = format!("# word {round} {step}\n");
             log.write_all(text.as_bytes())?;
@@ -102,7 +91,9 @@ fn kill_9_loses_no_acknowledged_write_and_leaves_no_wrong_index() {
                 kill_process(rig.daemon(), Signal::KILL).unwrap();
             });
             // No thread of the daemon is left waiting on its own mount.
-            soon(|| fs::read_to_string(&daemon).map_or(true, |status| status.contains("Threads:\t1\n")));
+            soon(|| {
+                fs::read_to_string(&daemon).map_or(true, |status| status.contains("Threads:\t1\n"))
+            });
             for (name, scribe) in &scribes {
                 scribe.assert_nothing_is_lost(rig, name);
             }
@@ -125,7 +116,10 @@ fn mix_writes_renames_and_queries(rig: &Rig, client: u64, until: Instant) -> u64
     while Instant::now() < until {
         steps += 1;
         let token = format!("token{client}x{steps}");
-        let (text, note) = (format!("word {token}\n"), format!("{dir}/{}.md", dice.below(8)));
+        let (text, note) = (
+            format!("word {token}\n"),
+            format!("{dir}/{}.md", dice.below(8)),
+        );
         // One write in eight goes behind the mount.
         let side = rig.path(if dice.below(8) == 0 { "src" } else { "mnt" });
         if dice.below(2) == 0 {
@@ -144,10 +138,16 @@ fn mix_writes_renames_and_queries(rig: &Rig, client: u64, until: Instant) -> u64
             kind @ (2 | 3) => {
                 let query = if kind == 2 { "hits" } else { "grep" };
                 let hits = read(rig.mnt(format!("indexes/{query}/{token}.txt")));
-                assert!(hits.ends_with(&format!("{note}:1:6:{text}")), "{query} {token} in {note}: {hits}");
+                assert!(
+                    hits.ends_with(&format!("{note}:1:6:{text}")),
+                    "{query} {token} in {note}: {hits}"
+                );
             }
             4 => {
-                let shared = File::options().append(true).create(true).open(rig.mnt("shared.lock"));
+                let shared = File::options()
+                    .append(true)
+                    .create(true)
+                    .open(rig.mnt("shared.lock"));
                 shared.unwrap().lock().unwrap();
             }
             _ => assert!(fs::read_dir(rig.mnt(&dir)).unwrap().count() <= 8),
@@ -159,7 +159,9 @@ fn mix_writes_renames_and_queries(rig: &Rig, client: u64, until: Instant) -> u64
 /// The daemon's anonymous memory in KiB, and how many descriptors it has.
 fn footprint(rig: &Rig) -> (usize, usize) {
     let status = read(rig.proc("status"));
-    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:"));
     let memory = line.unwrap().trim_end_matches("kB").trim().parse().unwrap();
     (memory, fs::read_dir(rig.proc("fd")).unwrap().count())
 }
@@ -172,21 +174,34 @@ fn thirty_two_clients_meet_no_deadlock_no_error_and_no_growth() {
         rig.mount(&["src", "mnt"]);
         let until = Instant::now() + length;
         let (steps, samples): (u64, Vec<_>) = std::thread::scope(|scope| {
-            let start = |client| scope.spawn(move || mix_writes_renames_and_queries(rig, client, until));
+            let start =
+                |client| scope.spawn(move || mix_writes_renames_and_queries(rig, client, until));
             let clients: Vec<_> = (0..32).map(start).collect();
             let sample = |_| {
                 std::thread::sleep(length / SAMPLES);
                 footprint(rig)
             };
             let samples = (0..SAMPLES).map(sample).collect();
-            (clients.into_iter().map(|client| client.join().unwrap()).sum(), samples)
+            (
+                clients
+                    .into_iter()
+                    .map(|client| client.join().unwrap())
+                    .sum(),
+                samples,
+            )
         });
         assert_index_equals_a_fresh_one(rig);
 
         // A leak raises the floor, whatever the peaks do. The first quarter is for warming up.
         let floor = |quarter: usize| {
-            let samples = samples.chunks(SAMPLES as usize / 4).nth(quarter).unwrap().iter();
-            samples.fold((usize::MAX, usize::MAX), |low, now| (low.0.min(now.0), low.1.min(now.1)))
+            let samples = samples
+                .chunks(SAMPLES as usize / 4)
+                .nth(quarter)
+                .unwrap()
+                .iter();
+            samples.fold((usize::MAX, usize::MAX), |low, now| {
+                (low.0.min(now.0), low.1.min(now.1))
+            })
         };
         let (early, late) = (floor(1), floor(3));
         eprintln!("soak: {steps} steps; KiB and descriptors went from {early:?} to {late:?}");

@@ -1,8 +1,10 @@
 //! `flock` and POSIX locks, within the mount and across it.
 
 use std::fs::{File, TryLockError};
+use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use rustix::fs::{FlockOperation, fcntl_lock};
 
@@ -13,7 +15,13 @@ const SIDES: [(&str, &str); 3] = [("mnt", "mnt"), ("mnt", "src"), ("src", "mnt")
 /// Runs one `fcntl` command for a write lock on ten bytes, and gives the lock that comes back.
 fn lock_range(file: &File, command: i32, start: i64) -> Option<libc::flock> {
     let (l_type, l_whence) = (libc::F_WRLCK as _, libc::SEEK_SET as _);
-    let mut lock = libc::flock { l_type, l_whence, l_start: start, l_len: 10, l_pid: 0 };
+    let mut lock = libc::flock {
+        l_type,
+        l_whence,
+        l_start: start,
+        l_len: 10,
+        l_pid: 0,
+    };
     // SAFETY: the lock commands take a pointer to a `flock`, which outlives the call.
     (unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } == 0).then_some(lock)
 }
@@ -55,7 +63,10 @@ fn byte_ranges_exclude_on_every_side() {
             assert!(lock_range(&other, libc::F_OFD_SETLK, 15).is_none());
             lock_range(&other, libc::F_OFD_SETLKW, 20).unwrap();
             let found = lock_range(&other, libc::F_OFD_GETLK, 5).unwrap();
-            assert_eq!((found.l_type.into(), found.l_start, found.l_len), (libc::F_WRLCK, 10, 10));
+            assert_eq!(
+                (found.l_type.into(), found.l_start, found.l_len),
+                (libc::F_WRLCK, 10, 10)
+            );
         }
     });
 }
@@ -63,13 +74,42 @@ fn byte_ranges_exclude_on_every_side() {
 #[test]
 fn a_process_has_one_set_of_locks_and_any_close_drops_it() {
     mounted(|rig| {
-        let [one, two, prober] = ["mnt"; 3].map(|side| lock_file(rig, side));
+        let [one, two] = ["mnt"; 2].map(|side| lock_file(rig, side));
         fcntl_lock(&one, FlockOperation::NonBlockingLockExclusive).unwrap();
         fcntl_lock(&two, FlockOperation::NonBlockingLockExclusive).unwrap();
-        let found = lock_range(&prober, libc::F_OFD_GETLK, 0).unwrap();
-        assert_eq!(found.l_pid as u32, std::process::id());
+
         drop(one);
         assert!(lock_range(&lock_file(rig, "src"), libc::F_OFD_SETLK, 0).is_some());
+    });
+}
+
+#[test]
+fn a_lock_names_its_process_and_dies_with_it() {
+    mounted(|rig| {
+        let mut sqlite = Command::new("sqlite3");
+        sqlite
+            .arg(rig.mnt("lock"))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        let mut holder = sqlite.spawn().unwrap();
+        holder
+            .stdin
+            .as_ref()
+            .unwrap()
+            .write_all(b"begin exclusive; select 1;\n")
+            .unwrap();
+        holder
+            .stdout
+            .as_mut()
+            .unwrap()
+            .read_exact(&mut [0])
+            .unwrap();
+        // SQLite's locks start at one gibibyte.
+        let probe = || lock_range(&lock_file(rig, "mnt"), libc::F_GETLK, 1 << 30).unwrap();
+        assert_eq!(probe().l_pid as u32, holder.id());
+        holder.kill().unwrap();
+        holder.wait().unwrap();
+        assert_eq!(i32::from(probe().l_type), libc::F_UNLCK);
     });
 }
 
@@ -89,7 +129,8 @@ fn a_signal_ends_the_wait_for_a_lock() {
     mounted(|rig| {
         let holder = lock_file(rig, "src");
         holder.lock().unwrap();
-        rig.sh("flock --timeout 0.1 --conflict-exit-code 7 mnt/lock true").fails(7);
+        rig.sh("flock --timeout 0.1 --conflict-exit-code 7 mnt/lock true")
+            .fails(7);
     });
 }
 

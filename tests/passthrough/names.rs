@@ -18,30 +18,52 @@ fn a_name_is_any_bytes() {
             let name = OsStr::from_bytes(name);
             write(rig.mnt(name), "x");
             assert_eq!(read(rig.src(name)), "x");
-            assert!(fs::read_dir(rig.mnt("")).unwrap().any(|entry| entry.unwrap().file_name() == name));
+            assert!(
+                fs::read_dir(rig.mnt(""))
+                    .unwrap()
+                    .any(|entry| entry.unwrap().file_name() == name)
+            );
         }
-        assert_eq!(errno(File::create(rig.mnt("n".repeat(256)))), libc::ENAMETOOLONG);
+        assert_eq!(
+            errno(File::create(rig.mnt("n".repeat(256)))),
+            libc::ENAMETOOLONG
+        );
     });
 }
 
 #[test]
 fn inode_numbers_are_those_of_the_source() {
-    mounted_with(&[], "mkdir dir; touch dir/file; ln -s file dir/link", |rig| {
-        let numbers = |side| rig.sh(&format!("cd {side}; ls -di dir dir/*; ls -i dir")).ok();
-        assert_eq!(numbers("mnt"), numbers("src"));
-    });
+    mounted_with(
+        &[],
+        "mkdir dir; touch dir/file; ln -s file dir/link",
+        |rig| {
+            let numbers = |side| {
+                rig.sh(&format!("cd {side}; ls -di dir dir/*; ls -i dir"))
+                    .ok()
+            };
+            assert_eq!(numbers("mnt"), numbers("src"));
+        },
+    );
 }
 
 #[test]
 fn hard_links_are_one_file() {
     mounted_with(&[], "mkdir dir; echo one > a; ln a dir/b", |rig| {
         fs::hard_link(rig.mnt("a"), rig.mnt("c")).unwrap();
-        let meta = |name| rig.mnt(name).metadata().map(|meta| (meta.ino(), meta.nlink())).unwrap();
+        let meta = |name| {
+            rig.mnt(name)
+                .metadata()
+                .map(|meta| (meta.ino(), meta.nlink()))
+                .unwrap()
+        };
         let ino = meta("a").0;
         assert_eq!([meta("dir/b"), meta("c")], [(ino, 3); 2]);
         fs::remove_file(rig.mnt("a")).unwrap();
         write(rig.mnt("c"), "two");
-        assert_eq!((read(rig.mnt("dir/b")), meta("dir/b")), ("two".into(), (ino, 2)));
+        assert_eq!(
+            (read(rig.mnt("dir/b")), meta("dir/b")),
+            ("two".into(), (ino, 2))
+        );
     });
 }
 
@@ -71,13 +93,20 @@ fn a_removed_directory_is_empty_for_whoever_stands_in_it() {
 
 #[test]
 fn rename_can_exchange_or_refuse_to_replace() {
-    mounted_with(&[], "mkdir dir; echo inner > dir/note; echo plain > file", |rig| {
-        let rename = |flags| renameat_with(CWD, rig.mnt("dir"), CWD, rig.mnt("file"), flags);
-        assert_eq!(read(rig.mnt("dir/note")), "inner\n");
-        assert_eq!(rename(RenameFlags::NOREPLACE), Err(Errno::EXIST));
-        rename(RenameFlags::EXCHANGE).unwrap();
-        assert_eq!(read(rig.mnt("file/note")) + &read(rig.mnt("dir")), "inner\nplain\n");
-    });
+    mounted_with(
+        &[],
+        "mkdir dir; echo inner > dir/note; echo plain > file",
+        |rig| {
+            let rename = |flags| renameat_with(CWD, rig.mnt("dir"), CWD, rig.mnt("file"), flags);
+            assert_eq!(read(rig.mnt("dir/note")), "inner\n");
+            assert_eq!(rename(RenameFlags::NOREPLACE), Err(Errno::EXIST));
+            rename(RenameFlags::EXCHANGE).unwrap();
+            assert_eq!(
+                read(rig.mnt("file/note")) + &read(rig.mnt("dir")),
+                "inner\nplain\n"
+            );
+        },
+    );
 }
 
 #[test]
@@ -111,7 +140,8 @@ fn deleting_while_listing_misses_nothing() {
 #[test]
 fn a_tree_can_be_deeper_than_a_path_can_be_long() {
     mounted(|rig| {
-        let script = "cd mnt; name=$(printf %0200d 0); for _ in {1..30}; do mkdir $name; cd $name; done
+        let script =
+            "cd mnt; name=$(printf %0200d 0); for _ in {1..30}; do mkdir $name; cd $name; done
                       echo deep > note; cat note";
         assert_eq!(rig.sh(script).ok(), "deep\n");
     });
@@ -119,17 +149,24 @@ fn a_tree_can_be_deeper_than_a_path_can_be_long() {
 
 #[test]
 fn a_directory_swapped_for_a_symlink_never_leads_outside() {
-    mounted_with(&[], "mkdir dir ../outer; echo in > dir/note; echo out > ../outer/note", |rig| {
-        let dir = File::open(rig.mnt("dir")).unwrap();
-        assert_eq!(read(rig.mnt("dir/note")), "in\n");
-        fs::remove_dir_all(rig.src("dir")).unwrap();
-        symlink(rig.path("outer"), rig.src("dir")).unwrap();
-        let open = |name, flags| rustix::fs::openat(&dir, name, flags, Mode::RWXU).map(drop);
-        assert_eq!(open("note", OFlags::RDONLY), Err(Errno::NOENT));
-        assert_eq!(open("planted", OFlags::CREATE), Err(Errno::NOENT));
-        assert_eq!(rustix::fs::unlinkat(&dir, "note", rustix::fs::AtFlags::empty()), Err(Errno::NOENT));
-        assert_eq!(names(rig.path("outer")), ["note"]);
-    });
+    mounted_with(
+        &[],
+        "mkdir dir ../outer; echo in > dir/note; echo out > ../outer/note",
+        |rig| {
+            let dir = File::open(rig.mnt("dir")).unwrap();
+            assert_eq!(read(rig.mnt("dir/note")), "in\n");
+            fs::remove_dir_all(rig.src("dir")).unwrap();
+            symlink(rig.path("outer"), rig.src("dir")).unwrap();
+            let open = |name, flags| rustix::fs::openat(&dir, name, flags, Mode::RWXU).map(drop);
+            assert_eq!(open("note", OFlags::RDONLY), Err(Errno::STALE));
+            assert_eq!(open("planted", OFlags::CREATE), Err(Errno::STALE));
+            assert_eq!(
+                rustix::fs::unlinkat(&dir, "note", rustix::fs::AtFlags::empty()),
+                Err(Errno::STALE)
+            );
+            assert_eq!(names(rig.path("outer")), ["note"]);
+        },
+    );
 }
 
 #[test]
@@ -137,13 +174,17 @@ fn two_devices_under_one_source_keep_their_files_apart() {
     if !is_root() {
         return;
     }
-    let prepare = "for dir in a b; do mkdir $dir; mount -t tmpfs none $dir; echo $dir > $dir/note; done";
+    let prepare =
+        "for dir in a b; do mkdir $dir; mount -t tmpfs none $dir; echo $dir > $dir/note; done";
     mounted_with(&[], prepare, |rig| {
         let ino = |path: std::path::PathBuf| path.metadata().unwrap().ino();
         assert_eq!(ino(rig.src("a/note")), ino(rig.src("b/note")));
         assert_ne!(ino(rig.mnt("a/note")), ino(rig.mnt("b/note")));
         assert_eq!(read(rig.mnt("a/note")) + &read(rig.mnt("b/note")), "a\nb\n");
-        assert_eq!(errno(fs::rename(rig.mnt("a/note"), rig.mnt("b/moved"))), libc::EXDEV);
+        assert_eq!(
+            errno(fs::rename(rig.mnt("a/note"), rig.mnt("b/moved"))),
+            libc::EXDEV
+        );
     });
 }
 
@@ -173,13 +214,29 @@ fn indexes_is_listed_once_whether_or_not_the_source_has_it() {
 
 #[test]
 fn nothing_moves_into_or_out_of_indexes() {
-    mounted_with(&[], "touch note; mkdir dir indexes; touch indexes/real", |rig| {
-        let moves = [("note", "indexes/note"), ("indexes/real", "real"), ("indexes", "other"), ("dir", "indexes")];
-        for (from, to) in moves {
-            assert_eq!(errno(fs::rename(rig.mnt(from), rig.mnt(to))), libc::EROFS, "{from}");
-        }
-        assert_eq!(errno(fs::hard_link(rig.mnt("note"), rig.mnt("indexes/link"))), libc::EROFS);
-        assert_eq!(errno(fs::remove_dir(rig.mnt("indexes"))), libc::EROFS);
-        assert_eq!(names(rig.src("indexes")), ["real"]);
-    });
+    mounted_with(
+        &[],
+        "touch note; mkdir dir indexes; touch indexes/real",
+        |rig| {
+            let moves = [
+                ("note", "indexes/note"),
+                ("indexes/real", "real"),
+                ("indexes", "other"),
+                ("dir", "indexes"),
+            ];
+            for (from, to) in moves {
+                assert_eq!(
+                    errno(fs::rename(rig.mnt(from), rig.mnt(to))),
+                    libc::EROFS,
+                    "{from}"
+                );
+            }
+            assert_eq!(
+                errno(fs::hard_link(rig.mnt("note"), rig.mnt("indexes/link"))),
+                libc::EROFS
+            );
+            assert_eq!(errno(fs::remove_dir(rig.mnt("indexes"))), libc::EROFS);
+            assert_eq!(names(rig.src("indexes")), ["real"]);
+        },
+    );
 }

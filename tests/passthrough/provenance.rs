@@ -30,7 +30,8 @@ fn each_kind_of_change_has_its_program_and_actor() {
             ("rm moved.md", "delete moved.md rm"),
         ];
         for (command, expected) in changes {
-            rig.sh(&format!("cd mnt; WORKFS_ACTOR=scribe {command}")).ok();
+            rig.sh(&format!("cd mnt; WORKFS_ACTOR=scribe {command}"))
+                .ok();
             assert_eq!(last_change(rig), format!("{expected} scribe"));
         }
     });
@@ -39,7 +40,8 @@ fn each_kind_of_change_has_its_program_and_actor() {
 #[test]
 fn a_redirection_is_credited_to_the_program_and_not_to_its_shell() {
     journalled(|rig| {
-        rig.sh("WORKFS_ACTOR=scribe seq 3 >> mnt/note.md; true").ok();
+        rig.sh("WORKFS_ACTOR=scribe seq 3 >> mnt/note.md; true")
+            .ok();
         assert_eq!(last_change(rig), "change note.md seq scribe");
     });
 }
@@ -53,7 +55,11 @@ fn every_write_to_a_file_held_open_is_credited_and_a_later_outside_one_is_not() 
             assert!(last_change(rig).starts_with("change note.md passthrough"));
         }
         drop(log);
-        soon(|| !rig.sh(&format!("ls -l {}", rig.proc("fd").display())).stdout.contains("note.md"));
+        soon(|| {
+            !rig.sh(&format!("ls -l {}", rig.proc("fd").display()))
+                .stdout
+                .contains("note.md")
+        });
         last_change(rig);
         rig.sh("echo outside >> src/note.md").ok();
         assert_eq!(last_change(rig), "change note.md");

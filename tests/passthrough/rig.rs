@@ -59,7 +59,9 @@ impl Rig {
         let daemon = Arc::new(AtomicI32::new(0));
         let (watchdog, ended) = mpsc::channel();
         let pid = daemon.clone();
-        let limit = Duration::from_secs(120 + 2 * setting("WORKFS_SOAK_SECONDS", 0) + setting("WORKFS_KILLS", 0));
+        let limit = Duration::from_secs(
+            120 + 2 * setting("WORKFS_SOAK_SECONDS", 0) + setting("WORKFS_KILLS", 0),
+        );
         std::thread::spawn(move || {
             if ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout)
                 && let Some(pid) = Pid::from_raw(pid.load(Ordering::Relaxed))
@@ -67,7 +69,12 @@ impl Rig {
                 let _ = kill_process(pid, Signal::KILL);
             }
         });
-        Self { sandbox, route, daemon, _watchdog: watchdog }
+        Self {
+            sandbox,
+            route,
+            daemon,
+            _watchdog: watchdog,
+        }
     }
 
     pub fn mount(&self, args: &[&str]) {
@@ -76,9 +83,13 @@ impl Rig {
 
     /// Mounts by a command line that ends in `workfs`.
     pub fn mount_by(&self, mut workfs: Command, args: &[&str]) {
-        workfs.arg("mount").args(args).env("WORKFS_KERNEL_PASSTHROUGH", self.route);
+        workfs
+            .arg("mount")
+            .args(args)
+            .env("WORKFS_KERNEL_PASSTHROUGH", self.route);
         Ran::from(workfs.output().unwrap()).ok();
-        let status: serde_json::Value = serde_json::from_str(&self.workfs(&["status", "--json"]).ok()).unwrap();
+        let status: serde_json::Value =
+            serde_json::from_str(&self.workfs(&["status", "--json"]).ok()).unwrap();
         let pid = status[0]["pid"].as_i64().unwrap();
         self.daemon.store(pid as i32, Ordering::Relaxed);
     }
@@ -153,7 +164,9 @@ pub fn errno<T: std::fmt::Debug>(result: io::Result<T>) -> i32 {
 #[track_caller]
 pub fn names(dir: impl AsRef<Path>) -> Vec<String> {
     let entries = fs::read_dir(dir).unwrap();
-    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into_owned()).collect();
+    let mut names: Vec<_> = entries
+        .map(|entry| entry.unwrap().file_name().to_string_lossy().into_owned())
+        .collect();
     names.sort();
     names
 }
@@ -175,7 +188,8 @@ pub fn setting(name: &str, default: u64) -> u64 {
 
 /// Whether the tests run as the machine's root, who can be other users too.
 pub fn is_root() -> bool {
-    let is_root = rustix::process::geteuid().is_root() && read("/proc/self/uid_map").contains("4294967295");
+    let is_root =
+        rustix::process::geteuid().is_root() && read("/proc/self/uid_map").contains("4294967295");
     if !is_root {
         skip("it needs root");
     }
@@ -193,7 +207,16 @@ impl Mapping {
         file.set_len(Self::LENGTH as u64).unwrap();
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping, at an address of the kernel's choice.
-        let start = unsafe { mmap(std::ptr::null_mut(), Self::LENGTH, protection, MapFlags::SHARED, file, 0) };
+        let start = unsafe {
+            mmap(
+                std::ptr::null_mut(),
+                Self::LENGTH,
+                protection,
+                MapFlags::SHARED,
+                file,
+                0,
+            )
+        };
         Self(start.unwrap().cast())
     }
 
@@ -212,5 +235,19 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: nothing else points into the mapping.
         unsafe { rustix::mm::munmap(self.0.cast(), Self::LENGTH) }.unwrap();
+    }
+}
+
+/// Reproducible choices, from `WORKFS_SEED` and a stream's own number.
+pub struct Dice(u64);
+
+impl Dice {
+    pub fn new(stream: u64) -> Self {
+        Self(setting("WORKFS_SEED", 1) << 32 | stream << 20)
+    }
+
+    pub fn below(&mut self, limit: u64) -> u64 {
+        self.0 += 1;
+        xxhash_rust::xxh3::xxh3_64(&self.0.to_le_bytes()) % limit
     }
 }

@@ -30,7 +30,14 @@ impl Editor {
         let mut names = Vec::new();
         while names.is_empty() || !events.is_buffer_empty() {
             let event = events.next().unwrap();
-            names.push(event.file_name().unwrap_or_default().to_str().unwrap().to_owned());
+            names.push(
+                event
+                    .file_name()
+                    .unwrap_or_default()
+                    .to_str()
+                    .unwrap()
+                    .to_owned(),
+            );
         }
         names
     }
@@ -88,7 +95,10 @@ fn a_burst_of_changes_leaves_nothing_stale() {
         let sizes = |side| rig.sh(&format!("cd {side}/dir; stat -c %s *")).ok();
         sizes("mnt");
         // With the daemon stopped, more events arrive than inotify's queue holds.
-        let limit: usize = read("/proc/sys/fs/inotify/max_queued_events").trim().parse().unwrap();
+        let limit: usize = read("/proc/sys/fs/inotify/max_queued_events")
+            .trim()
+            .parse()
+            .unwrap();
         rustix::process::kill_process(rig.daemon(), rustix::process::Signal::STOP).unwrap();
         for _ in 0..limit.min(100_000) {
             drop(File::options().write(true).open(rig.src("dir/1")).unwrap());

@@ -35,7 +35,7 @@ impl Core {
         Ok(self.report(ino, stat))
     }
 
-    fn last_report(&self, ino: INodeNo) -> Option<Stat> {
+    pub(super) fn last_report(&self, ino: INodeNo) -> Option<Stat> {
         self.nodes.lock().get(ino).map(|node| node.stat)
     }
 

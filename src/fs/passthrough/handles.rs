@@ -23,6 +23,7 @@ pub struct Handle {
     pub fd: Arc<OwnedFd>,
     /// `RDONLY`, `WRONLY` or `RDWR`.
     pub access: OFlags,
+    pub was_opened_to_append: bool,
     pub inode: Arc<OpenInode>,
 }
 

@@ -42,6 +42,15 @@ struct Listed {
 
 impl Core {
     pub(super) fn opendir(&self, caller: Caller, ino: INodeNo) -> Result<Opened> {
+        if self.last_report(ino).is_some_and(|last| last.nlink == 0) {
+            // The kernel knows that it was removed, and lists it as empty without asking.
+            let (fh, flags) = (FileHandle(0), FopenFlags::empty());
+            return Ok(Opened {
+                fh,
+                flags,
+                backing: None,
+            });
+        }
         let dir = self.find(caller, ino, OFlags::RDONLY | OFlags::DIRECTORY)?;
         self.retries.finish(caller);
         let stamp = dir.stat.stamp();

@@ -22,11 +22,26 @@ pub struct Entry {
 
 impl Core {
     pub(super) fn lookup(&self, caller: Caller, (parent, name): Place) -> Result<Entry> {
-        let dir = self.find(caller, parent, HANDLE)?;
-        if self.retries.includes(caller) {
-            return self.lookup_again(caller, &dir, name);
+        // When the kernel only checks a name that it has, it takes any error to mean that it must
+        // drop the name and ask once more. Only that second answer reaches the caller.
+        let is_check = self.nodes.lock().child(parent, name).is_some();
+        let entry = self.open_node(caller, parent, HANDLE).and_then(|dir| {
+            match self.retries.includes(caller) {
+                true => self.lookup_again(caller, &dir, name),
+                false => self.enter(&dir, name),
+            }
+        });
+        match entry {
+            Err(Errno::STALE) if is_check => {
+                self.nodes.lock().displace(parent, name);
+                entry
+            }
+            Err(Errno::STALE) => Err(self.ask_again(caller, None)),
+            Err(Errno::NOENT) if !is_check && self.may_have_come_by_old_name(caller, parent) => {
+                Err(self.ask_again(caller, None))
+            }
+            _ => entry,
         }
-        self.enter(&dir, name)
     }
 
     /// Gives the kernel whatever is at `name` in `dir`.
@@ -47,6 +62,13 @@ impl Core {
         if let Some(pin) = pin.filter(|_| entry.attr.kind != fuser::FileType::Directory) {
             self.retries.pin(caller, entry.attr.ino, pin);
             entry.entry_ttl = Duration::ZERO;
+        } else {
+            let moved = self
+                .nodes
+                .lock()
+                .get(entry.attr.ino)
+                .and_then(|node| node.moved);
+            self.retries.pass(caller, moved);
         }
         Ok(self.watch_new_dir(dir, name, entry))
     }

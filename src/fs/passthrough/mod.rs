@@ -20,6 +20,7 @@ mod open;
 mod outside;
 mod reply;
 mod resolve;
+mod retries;
 mod stat;
 
 use std::io;
@@ -37,7 +38,7 @@ use self::listing::Listing;
 use self::locks::Waiters;
 use self::nodes::Nodes;
 use self::outside::Outside;
-use self::resolve::Retries;
+use self::retries::Retries;
 use self::stat::Stat;
 use super::indexes::Indexes;
 use crate::engine::Engine;

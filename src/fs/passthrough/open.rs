@@ -71,7 +71,7 @@ impl Core {
         if let Some((false, is_our_change)) = known {
             // The kernel has an old size, and has checked old permissions.
             if !is_our_change && !self.retries.includes(caller) {
-                return Err(self.ask_again(caller, ino));
+                return Err(self.ask_again(caller, None));
             }
             self.expire_attributes(ino);
         }
@@ -103,13 +103,13 @@ impl Core {
         let create = || fs::openat(&dir.fd, name, open_flags, creator.allowed(mode));
         let fd = match self.change_entry(caller, &dir, name, || creator.act(create)) {
             Err(Errno::EXIST | Errno::LOOP) if !asked.contains(OFlags::EXCL) => {
-                Err(self.ask_again(caller, INodeNo(0)))
+                Err(self.ask_again(caller, None))
             }
             created => created,
         }?;
         let stat = Stat::of(&fd)?;
         if stat.identity.kind != FileType::RegularFile {
-            return Err(self.ask_again(caller, INodeNo(0)));
+            return Err(self.ask_again(caller, None));
         }
         let entry = self.enter_with(&dir, name, || Ok(stat), false)?;
         self.open_created(caller, (entry, stat), fd, flags, name, backing)
@@ -172,6 +172,7 @@ impl Core {
                 ino,
                 fd,
                 access,
+                was_opened_to_append: flags.0 & libc::O_APPEND != 0,
                 inode,
             })
             .1)
@@ -205,6 +206,9 @@ impl Core {
         }
         if state.backing.is_none() {
             flags |= self.use_of_cache(handle, stat, &mut state);
+        } else if handle.was_opened_to_append {
+            // Left to itself, the kernel would go on appending after `fcntl` has cleared the flag.
+            flags |= FopenFlags::FOPEN_DIRECT_IO;
         }
         let (fh, backing) = (handle.fh, state.backing.clone());
         Opened { fh, flags, backing }

@@ -1,26 +1,17 @@
 //! From a node to the real file, by a path that follows no symlink and ends at the right inode.
-//!
-//! When the path leads elsewhere the answer is `ESTALE`, upon which the kernel looks every name up
-//! again and repeats the request, once. That second try must not fail the same way, however fast
-//! the file is being replaced, so its lookup keeps the file open for it.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use fuser::INodeNo;
-use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::Core;
 use super::caller::Caller;
+use super::retries::IN_FLIGHT;
 use super::stat::{Identity, Stat};
 use crate::RelPath;
-
-/// Longer than a request takes to come again, or to arrive after its path was walked.
-const IN_FLIGHT: Duration = Duration::from_secs(1);
 
 pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW);
 
@@ -33,83 +24,46 @@ pub struct Found {
     pub path: RelPath,
 }
 
-/// The threads that were lately told `ESTALE`.
-#[derive(Default)]
-pub struct Retries(Mutex<FxHashMap<u32, Retry>>);
-
-#[derive(Clone)]
-struct Retry {
-    since: Instant,
-    /// The node that failed. Meeting it again means that no lookup leads to it.
-    stale: INodeNo,
-    pinned: Option<(INodeNo, Arc<OwnedFd>)>,
-}
-
-impl Retries {
-    fn with<T>(&self, action: impl FnOnce(&mut FxHashMap<u32, Retry>) -> T) -> T {
-        let mut retries = self.0.lock();
-        if !retries.is_empty() {
-            retries.retain(|_, retry| retry.since.elapsed() < IN_FLIGHT);
-        }
-        action(&mut retries)
-    }
-
-    fn get(&self, caller: Caller) -> Option<Retry> {
-        self.with(|retries| retries.get(&caller.tid).cloned())
-    }
-
-    pub fn includes(&self, caller: Caller) -> bool {
-        self.get(caller).is_some()
-    }
-
-    pub fn pin(&self, caller: Caller, ino: INodeNo, fd: OwnedFd) {
-        if let Some(retry) = self.0.lock().get_mut(&caller.tid) {
-            retry.pinned = Some((ino, Arc::new(fd)));
-        }
-    }
-
-    /// A pinned file's name must not be cached: the pin is as fresh as the last lookup.
-    pub fn is_pinned(&self, ino: INodeNo) -> bool {
-        let pins = |retry: &Retry| retry.pinned.as_ref().is_some_and(|pin| pin.0 == ino);
-        self.with(|retries| retries.values().any(pins))
-    }
-
-    pub fn finish(&self, caller: Caller) {
-        self.with(|retries| retries.remove(&caller.tid));
-    }
-
-    /// Closes the pins of requests that never came.
-    pub fn expire(&self) {
-        self.with(|_| ());
-    }
-}
-
 impl Core {
     /// Opens the file that the caller's path names now.
     pub(super) fn find(&self, caller: Caller, ino: INodeNo, flags: OFlags) -> Result<Found> {
-        let retry = self.retries.get(caller);
-        let first_try = retry.is_none() && !self.outside.is_herald(caller);
-        let mut found = self.open_by_name(ino, flags, first_try);
-        if matches!(found, Err(Errno::STALE)) {
-            // A rename, ours or not, may have reached the disk and not yet the table.
-            if retry.is_some() {
-                self.catch_up();
+        match self.open_node(caller, ino, flags) {
+            Err(Errno::STALE) => match self.retries.get(caller).and_then(|retry| retry.pinned) {
+                Some((pinned, fd)) if pinned == ino => Found::without_name(ino, &*fd, flags),
+                _ => Err(self.ask_again(caller, Some(ino))),
+            },
+            Ok(_) if self.may_have_come_by_old_name(caller, ino) => {
+                Err(self.ask_again(caller, None))
             }
-            let _still = self.renaming.write();
-            found = self.open_by_name(ino, flags, first_try);
+            found => found,
         }
-        match (found, retry) {
-            (
-                Err(Errno::STALE),
-                Some(Retry {
-                    pinned: Some((pinned, fd)),
-                    ..
-                }),
-            ) if pinned == ino => Found::without_name(ino, &*fd, flags),
-            (Err(Errno::STALE), Some(retry)) if retry.stale == ino => Err(Errno::NOENT),
-            (Err(Errno::STALE), _) => Err(self.ask_again(caller, ino)),
-            (found, _) => found,
+    }
+
+    /// Opens the node's file where it is now, which need not be where the caller looked.
+    pub(super) fn open_node(&self, caller: Caller, ino: INodeNo, flags: OFlags) -> Result<Found> {
+        match self.open_by_name(ino, flags) {
+            Err(Errno::STALE) => {
+                // A rename, ours or not, may have reached the disk and not yet the table.
+                if !self.outside.is_herald(caller) {
+                    self.catch_up();
+                }
+                let _still = self.renaming.write();
+                self.open_by_name(ino, flags)
+            }
+            found => found,
         }
+    }
+
+    /// Whether a directory on the way has just been renamed behind the mount.
+    pub(super) fn may_have_come_by_old_name(&self, caller: Caller, ino: INodeNo) -> bool {
+        let moved = self
+            .nodes
+            .lock()
+            .ancestors(ino)
+            .filter_map(|(_, node)| node.moved)
+            .max();
+        moved.is_some_and(|moved| moved.elapsed() < IN_FLIGHT)
+            && self.retries.get(caller).map(|retry| retry.walked) < moved
     }
 
     /// The file for a request that may have come through a descriptor, which the kernel does not
@@ -122,32 +76,17 @@ impl Core {
     }
 
     /// Gives the error that makes the kernel look the path up afresh and repeat the request.
-    pub(super) fn ask_again(&self, caller: Caller, stale: INodeNo) -> Errno {
-        if !self.outside.is_herald(caller) {
-            // If no lookup comes between, the path was /proc/PID/fd/N, and means this very file.
-            let pinned = self.any_handle(stale).map(|fd| (stale, fd));
-            let since = Instant::now();
-            let retry = Retry {
-                since,
-                stale,
-                pinned,
-            };
-            self.retries
-                .with(|retries| retries.insert(caller.tid, retry));
-        }
+    pub(super) fn ask_again(&self, caller: Caller, failed: Option<INodeNo>) -> Errno {
+        // If no lookup comes between, the path was /proc/PID/fd/N, and means this very file.
+        let pinned = failed.and_then(|ino| Some((ino, self.any_handle(ino)?)));
+        self.retries.begin(caller, pinned);
         Errno::STALE
     }
 
-    fn open_by_name(&self, ino: INodeNo, flags: OFlags, first_try: bool) -> Result<Found> {
+    fn open_by_name(&self, ino: INodeNo, flags: OFlags) -> Result<Found> {
         let nodes = self.nodes.lock();
         let identity = nodes.get(ino).ok_or(Errno::STALE)?.stat.identity;
         let path = nodes.path(ino).ok_or(Errno::STALE)?;
-        // The request may have come by the old name of a directory that has just moved.
-        let mut moves = nodes.ancestors(ino).filter_map(|(_, node)| node.moved);
-        if first_try && moves.any(|moved| moved.elapsed() < IN_FLIGHT) {
-            return Err(Errno::STALE);
-        }
-        drop(moves);
         drop(nodes);
         let fd = match self.tree.open_beneath(&path, flags, Mode::empty()) {
             Ok(fd) => fd,
