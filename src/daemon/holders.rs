@@ -24,8 +24,7 @@ pub fn describe(mount: &Mount) -> String {
             .file_name()
             .to_str()
             .and_then(|name| name.parse::<u32>().ok());
-        // We are in the mount only because the user's shell is.
-        if let Some(pid) = pid.filter(|pid| *pid != std::process::id())
+        if let Some(pid) = pid
             && uses(&process.path(), mount.device)
             && let Ok(name) = fs::read(process.path().join("comm"))
         {
@@ -33,7 +32,7 @@ pub fn describe(mount: &Mount) -> String {
         }
     }
     match holders.len() {
-        0 => "this command's own directory, or another user's process".into(),
+        0 => "another user's process".into(),
         1..=SHOWN => holders.join(", "),
         all => format!("{} and {} more", holders[..SHOWN].join(", "), all - SHOWN),
     }

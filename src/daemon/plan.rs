@@ -102,6 +102,11 @@ fn find_source(order: &Order, notes: &mut Vec<String>) -> Result<PathBuf> {
             || point.as_ref() == Some(&mount.point);
         if is_in_the_way && mount.is_dead() {
             detach(&mount.point)?;
+            // The directory that was made for an archive is free for it again.
+            let made = std::path::absolute(given.file_stem().unwrap_or(given.as_os_str()))?;
+            if order.point.is_none() && mount.point == made && given.is_file() {
+                let _ = fs::remove_dir(made);
+            }
             notes.push(format!(
                 "cleared the dead mount on {}",
                 mount.point.display()

@@ -114,7 +114,13 @@ impl Tree for DirTree {
             let stat = match pinned {
                 _ if matches!(name, b"." | b"..") => continue,
                 Some((pinned, real)) if pinned == name => rustix::fs::fstat(real),
-                _ => rustix::fs::statat(&handle, next.file_name(), AtFlags::SYMLINK_NOFOLLOW),
+                _ => match rustix::fs::statat(&handle, next.file_name(), AtFlags::SYMLINK_NOFOLLOW)
+                {
+                    // A dead mount must not hide its siblings. It passes for a directory like
+                    // this one, and fails when it is entered.
+                    Err(Errno::NOTCONN) => rustix::fs::fstat(&handle),
+                    stat => stat,
+                },
             };
             match stat {
                 Ok(stat) => entries.push(Entry {

@@ -96,6 +96,8 @@ impl Command {
             Self::Unmount { path, force } => {
                 let path = std::path::absolute(&path)
                     .with_context(|| format!("cannot find {}", path.display()))?;
+                // `cd mount && exec workfs unmount .` must not be kept from it by ourselves.
+                std::env::set_current_dir("/")?;
                 daemon::unmount(&path, force)?;
             }
             Self::Shell(args) => return args.run(),

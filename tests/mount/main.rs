@@ -1,0 +1,15 @@
+//! Real mounts, driven through the real binary and the programs that people use on them.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod archives;
+mod bad_input;
+mod faults;
+mod fixture;
+mod fleet_pi;
+mod indexes;
+mod lifecycle;
+mod shell;
+mod slow_queries;
+mod users;

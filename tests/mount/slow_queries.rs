@@ -1,0 +1,48 @@
+//! A query that does not end holds up nobody, and Ctrl-C ends it.
+
+use crate::fixture::{Workspace, when_mounted};
+
+const RUNAWAY: &str = r#"
+    runaway='with recursive n(i) as (select 1 union all select i + 1 from n) select max(i) from n'
+    is_waiting() { grep -qE 'request_wait_answer|fuse' "/proc/$1/wchan"; }
+"#;
+
+#[test]
+fn a_runaway_query_ends_at_its_deadline_while_other_reads_go_on() {
+    // The modes wait for their deadlines side by side.
+    std::thread::scope(|scope| {
+        for workspace in Workspace::mounted() {
+            let script = r#"cd "$ROOT/indexes"
+                # More of them than there are FUSE threads.
+                for n in {1..6}; do
+                    cat "sql/$runaway limit $n.csv" > "$OLDPWD/out$n" 2>"$OLDPWD/err$n" & slow[n]=$!
+                    eventually is_waiting $!
+                done
+                echo quokka > ../new.md
+                grep -q new.md hits/quokka.txt
+                same "$(tail -1 'sql/select 42.csv' | tr -d '\r')" 42
+                is_waiting ${slow[1]}
+                for n in {1..6}; do
+                    if wait ${slow[n]}; then exit 1; fi
+                    [[ ! -s $OLDPWD/out$n && -s $OLDPWD/err$n ]]
+                done"#;
+            scope.spawn(move || workspace.run(&format!("{RUNAWAY}{script}")).ok());
+        }
+    });
+}
+
+#[test]
+fn ctrl_c_ends_a_query_and_a_harmless_signal_does_not() {
+    let script = r#"
+        # A fatal signal would end the reader anyway, at the deadline. This one lives to tell why.
+        perl -e '$SIG{INT} = $SIG{WINCH} = sub {}; $| = 1; open F, shift or print $!' \
+            "$ROOT/indexes/sql/$runaway.csv" > said & reader=$!
+        eventually is_waiting $reader
+        kill -WINCH $reader
+        cat "$ROOT/indexes/hits/retry.txt"
+        is_waiting $reader
+        kill -INT $reader
+        wait $reader
+        same "$(cat said)" 'Interrupted system call'"#;
+    when_mounted(&format!("{RUNAWAY}{script}"));
+}

@@ -1,0 +1,106 @@
+//! Ordinary users, other users and fstab. These take root, to be someone else.
+
+use crate::common::{WORKFS, skip};
+use crate::fixture::{Workspace, unmounting};
+
+/// In a mount namespace of its own, gives everyone a FUSE device and the binary.
+const SETUP: &str = r#"
+    chmod 755 . && mkdir .dev .bin
+    mount -t tmpfs none .dev && mknod -m 666 .dev/fuse c 10 229 && mount --bind .dev/fuse /dev/fuse
+    touch .bin/workfs && mount --bind "$WORKFS" .bin/workfs
+    PATH=$PWD/.bin:$PATH
+    # fusermount3 wants the account of whoever mounts.
+    nobody() { setpriv --reuid=65534 --regid=65534 --clear-groups "$@"; }
+    stranger() { setpriv --reuid=4242 --regid=4242 --clear-groups "$@"; }
+"#;
+
+fn as_root(script: &str) {
+    if !rustix::process::getuid().is_root() {
+        return skip("being another user takes root");
+    }
+    for workspace in Workspace::in_both_modes(Workspace::sample) {
+        let script = unmounting(&format!("WORKFS='{WORKFS}'{SETUP}{script}"));
+        workspace.run_under(&["unshare", "--mount"], &script).ok();
+    }
+}
+
+#[test]
+fn an_ordinary_user_mounts_searches_and_unmounts() {
+    as_root(
+        r#"chown 65534 . && chown -R 65534:65534 ws
+        nobody workfs mount $MOUNT
+        echo quokka | nobody tee "$ROOT/new.md"
+        nobody grep -q new.md "$ROOT/indexes/hits/quokka.txt"
+        same "$(nobody workfs search -l quokka -C ws)" ws/new.md
+        refused 'Permission denied' stranger ls "$ROOT/indexes/"
+        refused 'in use by sh' nobody sh -c 'cd "$ROOT/indexes" && workfs unmount "$ROOT"; exit'
+        pid=$(nobody workfs status --json | jq '.[0].pid')
+        kill -KILL "$pid" && eventually is_gone "$pid"
+        nobody workfs mount $MOUNT
+        nobody workfs unmount ws
+        same "$(findmnt -rno TARGET -t fuse.workfs | grep -F "$PWD" || true)" ''
+        nobody workfs shell ws -- cat indexes/hits/quokka.txt"#,
+    );
+}
+
+#[test]
+fn an_ordinary_user_is_told_what_is_missing() {
+    as_root(
+        r#"chown 65534 . && chown -R 65534:65534 ws
+        mount --bind /dev/null /etc/fuse.conf
+        refused "'user_allow_other' is set in /etc/fuse.conf" nobody workfs mount --allow-other $MOUNT
+        FUSERMOUNT_PATH=/absent refused 'install the fuse3 package' nobody workfs mount $MOUNT
+        chmod 600 /dev/fuse
+        refused '/dev/fuse: Permission denied' nobody workfs mount $MOUNT"#,
+    );
+}
+
+#[test]
+fn a_workspace_that_cannot_be_written_is_mounted_elsewhere() {
+    as_root(
+        r#"chown 65534 .
+        refused 'give a mount point' nobody workfs mount ws
+        nobody workfs shell ws -- grep -q decisions indexes/hits/retry.txt"#,
+    );
+}
+
+#[test]
+fn other_users_learn_nothing_through_indexes() {
+    as_root(
+        r#"echo 'the password is quokka' > ws/secret.md && chmod 600 ws/secret.md
+        mkdir ws/indexes && echo private > ws/indexes/own.txt && chmod 600 ws/indexes/own.txt
+        workfs mount --allow-other $MOUNT
+        cd "$ROOT/indexes"
+        for name in hits/quokka.txt search/quokka/secret.md grep/quokka.txt json/quokka.jsonl views/files.txt \
+            about/secret.md.md 'sql/select 1.csv' catalog.sqlite status.json health.json own.txt; do
+            # The owner's read leaves it in the kernel's caches.
+            test -n "$(tr -d '\0' < "$name")"
+            refused 'Permission denied' stranger cat "$name"
+        done
+        refused 'Permission denied' stranger stat catalog.sqlite
+        refused 'Permission denied' stranger stat hits/quokka.txt
+        refused 'Permission denied' stranger ls views
+        refused 'Permission denied' stranger cat ../secret.md
+        refused '' stranger workfs search quokka
+        stranger cat README.md .gitignore ../README.md"#,
+    );
+}
+
+#[test]
+fn mount_and_fstab_lines_work() {
+    as_root(
+        r#"point=$ROOT && [[ $MOUNT == ws ]] && point=$ROOT/indexes
+        mkdir "$point"
+        # mount clears PATH, so its helper looks only in the system's directories.
+        mount --rbind .bin /usr/local/bin
+        mount -t fuse.workfs "$PWD/ws" "$point"
+        grep -q decisions "$ROOT/indexes/hits/retry.txt"
+        findmnt -no OPTIONS "$point" | grep nosuid,nodev
+        umount "$point"
+
+        echo "$PWD/ws $point fuse.workfs defaults,nofail,allow_other,x-systemd.after=local-fs.target 0 0" > fstab
+        mount --all --fstab fstab
+        mount --all --fstab fstab
+        same "$(workfs status --json | jq -c 'map(.allow_other)')" '[true]'"#,
+    );
+}
