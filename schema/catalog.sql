@@ -29,7 +29,7 @@ CREATE TABLE entries (
     link_name   TEXT                -- what wikilinks call the entry; NULL for a directory
 );
 
-CREATE INDEX entries_by_link_name ON entries (link_name) WHERE link_name IS NOT NULL;
+CREATE INDEX entries_by_link_name ON entries (link_name, length(path), path) WHERE link_name IS NOT NULL;
 
 -- In the tables below, `ordinal` is the order of rows within one file, and lines count from 1.
 CREATE TABLE entry_sections (

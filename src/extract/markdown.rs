@@ -14,17 +14,22 @@ use crate::workspace::Layout;
 /// A heading or task is cut here: an underline can make a heading of megabytes of text.
 const LABEL_LENGTH: usize = 1000;
 
+/// The parser needs ten times its input in memory, so a larger text is parsed in parts. That costs
+/// only the links whose definition is in another part.
+const WINDOW: usize = 4 << 20;
+
 /// Without footnotes, `[^1]: word` would define a link to `word`.
 const EXTENSIONS: Options = Options::ENABLE_TASKLISTS
     .union(Options::ENABLE_WIKILINKS)
     .union(Options::ENABLE_OLD_FOOTNOTES);
 
-pub(super) fn facts(layout: &Layout, path: &RelPath, original: &str) -> Facts {
-    let text = without_lone_returns(original);
+pub(super) fn facts(layout: &Layout, path: &RelPath, text: &str) -> Facts {
+    let original = with_plain_spaces(text);
+    let text = without_lone_returns(&original);
     let (fields, body_start) = front_matter::read(&text);
     let mut reader = Reader {
-        body: &text[body_start..],
-        body_start,
+        window: "",
+        window_start: 0,
         lines: Lines {
             text: original.as_bytes(),
             offset: 0,
@@ -36,7 +41,7 @@ pub(super) fn facts(layout: &Layout, path: &RelPath, original: &str) -> Facts {
     for field in &fields {
         reader.field(field);
     }
-    reader.body();
+    reader.body(&text, body_start);
 
     let mut facts = reader.facts;
     let field = |key: &str| {
@@ -61,7 +66,7 @@ pub(super) fn facts(layout: &Layout, path: &RelPath, original: &str) -> Facts {
         .unwrap_or_default();
     facts.summary = field("description")
         .or_else(|| field("summary"))
-        .or_else(|| squeeze(reader.body, SUMMARY_LENGTH));
+        .or_else(|| squeeze(&text[body_start..], SUMMARY_LENGTH));
     facts.metadata = fields
         .into_iter()
         .map(|field| (composed(field.key), composed(field.value)))
@@ -75,6 +80,14 @@ pub fn first_paragraph(text: &str) -> Option<String> {
     let mut events = Parser::new(body).into_offset_iter();
     let (_, range) = events.find(|(event, _)| *event == Event::Start(Element::Paragraph))?;
     squeeze(&body[range], LABEL_LENGTH)
+}
+
+/// Pasting from a web page, or a slip on a Mac, puts a no-break space after a `#` or in a `[ ]`.
+fn with_plain_spaces(text: &str) -> Cow<'_, str> {
+    match memchr::memmem::find(text.as_bytes(), "\u{a0}".as_bytes()) {
+        Some(_) => text.replace('\u{a0}', " ").into(),
+        None => text.into(),
+    }
 }
 
 /// Turns the line ends of classic Mac OS into `\n`, keeping every offset.
@@ -108,14 +121,15 @@ impl Lines<'_> {
 }
 
 struct Reader<'a> {
-    body: &'a str,
-    body_start: usize,
+    /// The part of the text that is being parsed, and its offset.
+    window: &'a str,
+    window_start: usize,
     lines: Lines<'a>,
     origin: Origin<'a>,
     facts: Facts,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
     fn field(&mut self, field: &Field) {
         let line = field.line;
         if front_matter::is_tags_key(&field.key) {
@@ -131,11 +145,44 @@ impl Reader<'_> {
         }
     }
 
-    fn body(&mut self) {
-        let mut hashes = memchr::memchr_iter(b'#', self.body.as_bytes()).peekable();
+    fn body(&mut self, text: &'a str, mut start: usize) {
+        let mut size = WINDOW;
+        while start < text.len() {
+            let least = text.ceil_char_boundary(start + size);
+            let end = text[least..]
+                .find('\n')
+                .map_or(text.len(), |newline| least + newline + 1);
+            (self.window, self.window_start) = (&text[start..end], start);
+            let read = self.whole_blocks(end == text.len());
+            size = if read == 0 { size * 2 } else { WINDOW };
+            start += read;
+        }
+    }
+
+    /// Reads the window up to a block that may go on beyond it, and says how many bytes that was.
+    fn whole_blocks(&mut self, is_last: bool) -> usize {
+        let last_text = if is_last {
+            usize::MAX
+        } else {
+            self.window.trim_end().len()
+        };
+        let mut depth = 0;
+        let mut hashes = memchr::memchr_iter(b'#', self.window.as_bytes()).peekable();
         // Inside a code block or a link, `#word` is no tag and `a/b.md` no second link.
         let mut literal = 0;
-        for (event, range) in Parser::new_ext(self.body, EXTENSIONS).into_offset_iter() {
+        for (event, range) in Parser::new_ext(self.window, EXTENSIONS).into_offset_iter() {
+            match event {
+                // A list can be split between its items.
+                Event::Start(Element::List(_)) | Event::End(TagEnd::List(_)) => {}
+                Event::Start(_) if depth == 0 && range.end >= last_text => {
+                    return self.window[..range.start]
+                        .rfind('\n')
+                        .map_or(0, |newline| newline + 1);
+                }
+                Event::Start(_) => depth += 1,
+                Event::End(_) => depth -= 1,
+                _ => {}
+            }
             match event {
                 Event::Text(_) if literal == 0 => {
                     while let Some(hash) = hashes.next_if(|&hash| hash < range.end) {
@@ -173,28 +220,29 @@ impl Reader<'_> {
                 _ => {}
             }
         }
+        self.window.len()
     }
 
     fn line(&mut self, offset: usize) -> u32 {
-        self.lines.at(self.body_start + offset)
+        self.lines.at(self.window_start + offset)
     }
 
     fn heading(&mut self, depth: u8, range: Range<usize>) {
         let line = self.line(range.start);
-        if let Some(title) = squeeze(heading_text(&self.body[range]), LABEL_LENGTH) {
+        if let Some(title) = squeeze(heading_text(&self.window[range]), LABEL_LENGTH) {
             self.facts.sections.push(Section { line, depth, title });
         }
     }
 
     fn task(&mut self, done: bool, after_box: usize) {
-        let rest = self.body[after_box..].lines().next().unwrap_or_default();
+        let rest = self.window[after_box..].lines().next().unwrap_or_default();
         let text = squeeze(rest, LABEL_LENGTH).unwrap_or_default();
         let line = self.line(after_box);
         self.facts.tasks.push(Task { line, done, text });
     }
 
     fn tag(&mut self, hash: usize) {
-        if let Some(name) = tags::inline(self.body, hash) {
+        if let Some(name) = tags::inline(self.window, hash) {
             let line = self.line(hash);
             self.facts.tags.push(Tag { line, name });
         }

@@ -219,6 +219,30 @@ fn half_a_surrogate_pair_does_not_cost_a_line() {
     assert_eq!(parsed, "😀 \\ud83d \u{fffd}");
 }
 
+#[test]
+fn a_text_of_many_windows_loses_and_repeats_nothing() {
+    let filler = "word ".repeat(200);
+    let fence = format!(
+        "```\n{}```\n",
+        format!("# code\n\n- [ ] {filler}\n").repeat(5000)
+    );
+    let part = format!(
+        "Title\n===\n\n{}\n{fence}#tag é\n\n",
+        format!("- [ ] a\n\n  {filler}\n").repeat(5000)
+    );
+    let found = read("a.md", &part.repeat(2));
+    let lines: Vec<_> = found
+        .sections
+        .iter()
+        .map(|section| section.line as usize)
+        .collect();
+    assert_eq!(
+        lines,
+        Vec::from_iter((0..2).map(|index| 1 + index * part.lines().count()))
+    );
+    assert_eq!((found.tasks.len(), found.tags.len()), (10_000, 2));
+}
+
 proptest! {
     #[test]
     fn no_text_panics_or_gives_a_line_that_is_not_there(

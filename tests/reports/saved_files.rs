@@ -103,6 +103,7 @@ fn content_saved_another_way_gives_the_same_answers() {
         typed("unquoted", "\"", ""),
         typed("commas", "[café, \"1.10\"]", "café, 1.10"),
         typed("unclosed list", "\"1.10\"]", "1.10"),
+        typed("no-break spaces", " ", "\u{a0}"),
         typed("trailing spaces", "\n", "  \n"),
         typed("long line", "Some prose.", &"prose ".repeat(20_000_000 / 6)),
     ]);
