@@ -23,31 +23,31 @@ SELECT path, key, value FROM entry_metadata JOIN entries ON id = entry;
 CREATE VIEW skipped AS
 SELECT path, kind, skipped AS reason FROM entries WHERE skipped IS NOT NULL;
 
--- Internal: each link with the first of its candidates that exists.
+-- Internal: each link with the first of its candidates that exists. These are joins because SQLite
+-- would run a subquery again for each mention of `resolved`.
 CREATE VIEW entry_links_resolved AS
-SELECT l.*, coalesce(
-    iif(l.candidate = '', '.', NULL),
-    (SELECT path FROM entries WHERE path = l.candidate),
-    (SELECT path FROM entries WHERE path = l.alternative),
-    CASE
-        WHEN l.name IS NULL THEN NULL
-        -- A wikilink takes the shortest path that has its name, below the directories it gives.
-        -- Here and below, rtrim(p, replace(p, '/', '')) is p up to its last slash.
-        WHEN l.kind = 'wiki' THEN (
+SELECT l.*, iif(l.candidate = '', '.', coalesce(a.path, b.path, named.path)) AS resolved
+FROM entry_links l
+LEFT JOIN entries a ON a.path = l.candidate
+LEFT JOIN entries b ON b.path = iif(a.path IS NULL, l.alternative, NULL)
+LEFT JOIN entries named ON named.path = CASE
+    WHEN l.name IS NULL OR coalesce(a.path, b.path) IS NOT NULL THEN NULL
+    -- A wikilink takes the shortest path that has its name, below the directories it gives.
+    -- Here and below, rtrim(p, replace(p, '/', '')) is p up to its last slash.
+    WHEN l.kind = 'wiki' THEN (
+        SELECT path FROM entries
+        WHERE link_name = l.name AND (NOT instr(l.target, '/') OR instr(
+            '/' || lower(path),
+            '/' || lower(ltrim(rtrim(l.target, replace(l.target, '/', '')), './'))))
+        ORDER BY length(path), path LIMIT 1)
+    -- A back-quoted name must be exact, and the only one of its kind.
+    ELSE (
+        SELECT iif(count(*) = 1, min(path), NULL) FROM (
             SELECT path FROM entries
-            WHERE link_name = l.name AND instr(
-                '/' || lower(path),
-                '/' || lower(ltrim(rtrim(l.target, replace(l.target, '/', '')), './')))
-            ORDER BY length(path), path LIMIT 1)
-        -- A back-quoted name must be exact, and the only one of its kind.
-        ELSE (
-            SELECT iif(count(*) = 1, min(path), NULL) FROM (
-                SELECT path FROM entries
-                WHERE link_name = l.name AND 1 = instr(
-                    l.target, substr(path, 1 + length(rtrim(path, replace(path, '/', '')))))
-                LIMIT 2))
-    END) AS resolved
-FROM entry_links l;
+            WHERE link_name = l.name AND 1 = instr(
+                l.target, substr(path, 1 + length(rtrim(path, replace(path, '/', '')))))
+            LIMIT 2))
+    END;
 
 -- Internal: and whether it is broken. What lies behind a symlink or in a skipped directory is not
 -- known, so a link to there is given the benefit of the doubt.

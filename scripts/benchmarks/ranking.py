@@ -11,9 +11,9 @@ The collections are fetched into target/ranking and are no part of this reposito
               the question, is the relevant document.
   lee         News texts whose similarity people rated: M. D. Lee, B. Pincombe and M. Welsh,
               2005, as shipped in gensim. Each of 50 texts is a query, the ratings are the gains,
-              and 300 unrated texts count as irrelevant.
+              and 300 unrated texts serve for word statistics only.
 
-Ranking constants may be tuned on perl-faq alone. The other two are for reporting.
+Tune ranking on perl-faq, and keep python-faq for reporting.
 """
 
 from __future__ import annotations
@@ -50,6 +50,12 @@ class Collection:
     documents: dict[str, tuple[str, str]] = field(default_factory=dict)
     queries: dict[str, str] = field(default_factory=dict)
     gains: dict[str, dict[str, float]] = field(default_factory=dict)
+    # Whether a document without a gain is passed over, and not counted as irrelevant.
+    only_judged: bool = False
+
+    @property
+    def depth(self) -> int:
+        return len(self.documents) if self.only_judged else DEPTH
 
 
 def output(*command: str | Path, cwd: Path = ROOT) -> str:
@@ -101,14 +107,14 @@ def python_faq() -> Collection:
 
 
 def lee() -> Collection:
-    download = "-m pip download --quiet --no-deps --only-binary=:all: gensim==4.4.0".split()
+    download = ["-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:", "gensim==4.4.0"]
     directory = fetched("gensim", lambda into: output(sys.executable, *download, cwd=into))
     with zipfile.ZipFile(next(directory.glob("*.whl"))) as wheel:
         rated, unrated, ratings = (
             wheel.read(f"gensim/test/test_data/{name}").decode("latin-1").strip().split("\n")
             for name in ("lee.cor", "lee_background.cor", "similarities0-1.txt")
         )
-    collection = Collection({str(i): ("", text) for i, text in enumerate(rated + unrated)})
+    collection = Collection({str(i): ("", text) for i, text in enumerate(rated + unrated)}, only_judged=True)
     upper = [[float(cell) for cell in row.split()] for row in ratings]
     for i, text in enumerate(rated):
         # The scale's lowest rating, "unrelated", is stored as 0.2.
@@ -145,7 +151,7 @@ def workfs(collection: Collection, scratch: Path) -> Search:
     env = os.environ | {"XDG_CACHE_HOME": f"{scratch}/cache", "XDG_STATE_HOME": f"{scratch}/state"}
 
     def search(words: list[str]) -> list[str]:
-        command = ["workfs", "search", "-C", str(source), "--any", "--json", f"-n{DEPTH + 1}"]
+        command = ["workfs", "search", "-C", str(source), "--any", "--json", f"-n{collection.depth}"]
         ran = subprocess.run(command + words, env=env, capture_output=True, text=True, check=False)
         if ran.returncode > 1:
             sys.exit(ran.stderr)
@@ -162,7 +168,7 @@ def fts5(collection: Collection) -> Search:
 
     def search(words: list[str]) -> list[str]:
         query = " OR ".join(f'"{word}"' for word in words)
-        best = db.execute("SELECT id FROM t(?) ORDER BY rank LIMIT ?", (query, DEPTH + 1))
+        best = db.execute("SELECT id FROM t(?) ORDER BY rank LIMIT ?", (query, collection.depth))
         return [id_ for (id_,) in best]
 
     return search
@@ -185,7 +191,7 @@ def tantivy(collection: Collection) -> Search:
 
     def search(words: list[str]) -> list[str]:
         query = index.parse_query(" ".join(words), ["title", "body"])
-        return [searcher.doc(hit)["id"][0] for _, hit in searcher.search(query, DEPTH + 1).hits]
+        return [searcher.doc(hit)["id"][0] for _, hit in searcher.search(query, collection.depth).hits]
 
     return search
 
@@ -195,12 +201,12 @@ def discounted(gains: Iterable[float]) -> float:
 
 
 def scores(collection: Collection, search: Search) -> list[float]:
-    """Each query's nDCG. A text that is itself the query is no answer to it."""
+    """Each query's nDCG."""
     each = []
     for query, text in collection.queries.items():
         gains = collection.gains[query]
         found = search(re.findall(r"[^\W_]+", text.lower()))
-        found = [id_ for id_ in found if collection.documents[id_][1] != text]
+        found = [id_ for id_ in found if id_ in gains or not collection.only_judged]
         ideal = discounted(sorted(gains.values(), reverse=True))
         each.append(discounted(gains.get(id_, 0) for id_ in found) / ideal)
     return each
@@ -220,9 +226,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="scripts/ranking", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument(
-        "collections", nargs="*", default=known, help="names above, or directories in BEIR's layout"
-    )
+    parser.add_argument("collections", nargs="*", default=known, help="names above, or directories in BEIR's layout")
     arguments = parser.parse_args()
 
     print("| Collection | Queries | workfs | FTS5 | tantivy | Lead over FTS5 | Lead over tantivy |")

@@ -109,8 +109,12 @@ impl Check<'_> {
             let remedy = "run `workfs init` on it if it should be one";
             return self.add(Severity::Warning, "workspace-absent", root, message, remedy);
         }
+        let mut reported: Vec<RelPath> = Vec::new();
         for dir in contract::required_dirs() {
-            self.require(&dir, Kind::Dir, Severity::Note);
+            let is_implied = reported.iter().any(|parent| dir.starts_with(parent));
+            if !is_implied && !self.require(&dir, Kind::Dir, Severity::Note) {
+                reported.push(dir);
+            }
         }
         for policy in POLICIES {
             self.require(&policy.path(), Kind::File, Severity::Warning);

@@ -9,13 +9,13 @@ const MANIFEST: &str = "agent-workspace/manifest.json";
 fn absent_directories_and_strays_are_notes_and_nothing_is_created() {
     let sandbox = initialised();
     sandbox
-        .sh("cd agent-workspace; rmdir instructions; mkdir policies .pi memory/summaries")
+        .sh("cd agent-workspace; rm -r pi; mkdir policies .pi memory/summaries")
         .ok();
     let before = listing(&sandbox);
     let (status, found) = health(&sandbox);
     assert_eq!(status, 0);
     assert_eq!(found.len(), 2);
-    assert!(found[0].starts_with("note workspace-directory-missing instructions:"));
+    assert!(found[0].starts_with("note workspace-directory-missing pi:"));
     assert!(found[1].starts_with("note workspace-stray policies:"));
     assert_eq!(listing(&sandbox), before);
 }

@@ -24,13 +24,10 @@ pub(super) fn broken(db: &Connection) -> Result<Vec<(RelPath, u64, String)>> {
 
 /// Every path that another file links to.
 pub(super) fn destinations(db: &Connection) -> Result<FxHashSet<RelPath>> {
-    // `nullif` has each link resolved once, where a comparison in `WHERE` would do it twice.
-    let sql = "SELECT DISTINCT CAST(nullif(resolved, path) AS BLOB)
-               FROM entry_links_resolved CROSS JOIN entries ON id = entry WHERE candidate != ''";
-    let paths: Vec<(Option<Vec<u8>>,)> = select(db, sql, [])?;
-    paths
+    let sql = "SELECT DISTINCT resolved FROM entry_links_resolved CROSS JOIN entries ON id = entry
+               WHERE candidate != '' AND resolved != path";
+    Ok(select(db, sql, [])?
         .into_iter()
-        .filter_map(|(path,)| path)
-        .map(RelPath::new)
-        .collect()
+        .map(|(path,)| path)
+        .collect())
 }
