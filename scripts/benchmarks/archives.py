@@ -15,6 +15,7 @@ from .harness import Arg, Row, Run, line_count, mounted, race, remove, run, time
 
 GIB = 1 << 30
 MIB = 1 << 20
+UNCOMPRESSED = ("-noI", "-noD", "-noF", "-noX")
 
 
 def packed_tree(corpora: Corpora) -> Path:
@@ -24,7 +25,7 @@ def packed_tree(corpora: Corpora) -> Path:
         tree = corpora.tree()
         run("workfs", "export", tree, packed / "tree.work")
         run("workfs", "export", tree, packed / "tree-v2.work", "--zstd")
-        run("mksquashfs", tree, packed / "tree.squashfs", "-no-compression", "-quiet")
+        run("mksquashfs", tree, packed / "tree.squashfs", *UNCOMPRESSED, "-quiet")
         run("tar", "cf", packed / "tree.tar", "-C", tree, ".")
         fabricate(packed / "image.work", [[]] * 4, [(packed / "tree.tar").read_bytes()])
 
@@ -237,7 +238,7 @@ def commands(corpora: Corpora, packed: Path) -> Iterator[Row]:
     inspect, openssl = 'workfs inspect "$0"', 'openssl dgst -sha256 "$0"'
     yield against("`inspect`, tree", inspect, "openssl dgst", openssl, (archive, archive), 1 / 1.3)
     export, squash = 'workfs export "$0" "$1"', 'mksquashfs "$0" "$1" -quiet -no-progress {} && sync "$1"'
-    yield against("`export`, tree", export, "mksquashfs", squash.format("-no-compression"), (tree, tree), 2)
+    yield against("`export`, tree", export, "mksquashfs", squash.format(" ".join(UNCOMPRESSED)), (tree, tree), 2)
     compressed = squash.format("-comp zstd -Xcompression-level 3")
     yield against("`export --zstd`, tree", f"{export} --zstd", "mksquashfs, zstd 3", compressed, (tree, tree), 1)
     unpack, untar = 'workfs import "$0" "$1"', 'mkdir "$1" && tar xf "$0" -C "$1" && sync -f "$1"'

@@ -82,7 +82,7 @@ pub fn export(dir: &Path, file: &Path, options: &ExportOptions, job: &Job) -> Re
         remnants = find_remnants(&edits, &capture);
         (head, pool) = (edits.head, edits.pool);
     } else {
-        (head, pool) = around_workspace(dir, &capture, base.as_ref(), &created_at)?;
+        (head, pool) = around_workspace(dir, &capture, base.as_ref())?;
         remnants = Vec::new();
     }
     // A Work with no edits is the same snapshot still, and gives the same bytes.
@@ -190,7 +190,6 @@ fn around_workspace<'a>(
     dir: &Path,
     capture: &'a Capture,
     base: Option<&'a Archive>,
-    created_at: &str,
 ) -> Result<(Value, Pool<'a>)> {
     let mut pool = Pool::default();
     base.inspect(|base| pool.add_archive(base));
@@ -202,7 +201,7 @@ fn around_workspace<'a>(
     );
     let mut head = match base {
         Some(base) => base.manifest().json().to_value(),
-        None => smallest_work(&name_of(dir)?, workspace, created_at, &mut pool)?,
+        None => smallest_work(&name_of(dir)?, &mut pool)?,
     };
     head["volumes"][1]["tree"] = json!(workspace);
     Ok((head, pool))

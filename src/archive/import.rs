@@ -13,7 +13,7 @@ use super::format::decoder::Sink;
 use super::json::Json;
 use super::read::layout::Item;
 use super::work::record::{self, Origin, RECORD_FILE, Record};
-use super::{Archive, Inspection, Job, space};
+use super::{Archive, Inspection, Job, inspect, space};
 use crate::tree::{DirTree, Kind};
 use crate::{Digest, RelPath, Result};
 
@@ -51,11 +51,11 @@ pub struct Needs {
 
 /// Checks all of the archive `file`, then restores it as `dir`, which appears only once it is whole.
 pub fn import(file: &Path, dir: &Path, job: &Job) -> Result<ImportReport, Fault> {
-    let archive = Archive::open_strictly(file)?;
-    let staging = Staging::dir(dir)?;
-    let entries = archive.restorable()?;
-    require_space(&staging, &entries)?;
-    let digest = archive.verify(job)?;
+    let (archive, digest, (staging, entries)) = inspect::verify(file, job, |archive| {
+        let (staging, entries) = (Staging::dir(dir)?, archive.restorable()?);
+        require_space(&staging, &entries)?;
+        Ok((staging, entries))
+    })?;
 
     let with_owners = restore::can_set_owners(&staging.handle, &entries);
     let supply = |found: &Found, sink: &mut Sink<'_>| match archive.blob_of(found.meta.ino) {
@@ -69,7 +69,7 @@ pub fn import(file: &Path, dir: &Path, job: &Job) -> Result<ImportReport, Fault>
         job,
     };
     let (inexact_times, trees) = rayon::join(
-        || restore.run(&entries),
+        || staging.flushing_during(|| restore.run(&entries)),
         || {
             let pack = |(&blob, _)| Ok(Record::pack_tree(&archive.blobs.load(blob)?)?);
             archive

@@ -9,6 +9,8 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 
@@ -93,6 +95,26 @@ impl Staging {
             Kind::Dir => Ok(rustix::fs::syncfs(&self.handle)?),
             _ => Ok(self.handle.sync_all()?),
         }
+    }
+
+    /// Keeps the disk writing while `work` runs, so that little is left for the last flush.
+    pub fn flushing_during<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (working, done) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                // The last flush, on a descriptor of its own, reports any failure again.
+                let Ok(handle) = File::open(&self.path) else {
+                    return;
+                };
+                while done.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout)
+                {
+                    let _ = rustix::fs::syncfs(&handle);
+                }
+            });
+            let outcome = work();
+            drop(working);
+            outcome
+        })
     }
 
     /// Gives it the target's name, unless something has taken that meanwhile. Flush it first.

@@ -120,11 +120,11 @@ impl fmt::Display for Row {
 }
 
 /// The rows in digest order. A blob is known by its index among them.
-#[derive(Default)]
 pub struct Rows {
     rows: Vec<Row>,
-    /// The first eight bytes of each digest: a search in these stays in the processor's cache.
-    prefixes: Vec<u64>,
+    /// Digests spread evenly, so the range of all is cut into about as many buckets as there are
+    /// rows. This is the first row of each, and then the number of rows.
+    buckets: Vec<u32>,
 }
 
 impl Rows {
@@ -148,8 +148,12 @@ impl Rows {
             rows.push(row);
             Ok(())
         })?;
-        let prefixes = rows.iter().map(|row| prefix(&row.digest)).collect();
-        Ok(Self { rows, prefixes })
+        let mut buckets = Vec::with_capacity(rows.len() + 2);
+        for (index, row) in (0..).zip(&rows) {
+            buckets.resize(bucket(&row.digest, rows.len()) + 1, index);
+        }
+        buckets.resize(rows.len() + 2, rows.len() as u32);
+        Ok(Self { rows, buckets })
     }
 
     /// Lays the blobs out back to back from `start`.
@@ -162,13 +166,11 @@ impl Rows {
     }
 
     fn find(&self, digest: &Digest) -> Option<u32> {
-        let wanted = prefix(digest);
-        let start = self.prefixes.partition_point(|&other| other < wanted);
-        if self.rows.get(start)?.digest == *digest {
-            return Some(start as u32);
-        }
-        let index = self.rows.binary_search_by(|row| row.digest.cmp(digest));
-        index.ok().map(|index| index as u32)
+        let bucket = bucket(digest, self.rows.len());
+        let (start, end) = (self.buckets[bucket], self.buckets[bucket + 1]);
+        let rows = &self.rows[start as usize..end as usize];
+        let index = rows.binary_search_by(|row| row.digest.cmp(digest));
+        index.ok().map(|index| start + index as u32)
     }
 
     /// The blob with this digest, which must have the role `kind`.
@@ -189,8 +191,9 @@ impl std::ops::Deref for Rows {
     }
 }
 
-fn prefix(digest: &Digest) -> u64 {
-    u64::from_be_bytes(std::array::from_fn(|index| digest.0[index]))
+fn bucket(digest: &Digest, buckets: usize) -> usize {
+    let prefix = u32::from_be_bytes(std::array::from_fn(|index| digest.0[index]));
+    ((u64::from(prefix) * buckets as u64) >> 32) as usize
 }
 
 pub fn parse_digest(hex: &str) -> Checked<Digest> {

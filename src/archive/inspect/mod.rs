@@ -6,11 +6,13 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
+use self::scan::{Scanned, Stop};
 use super::defect::{Fault, Locate, require};
 use super::format::limits;
 use super::format::package;
 use super::format::rows::Kinds;
 use super::json::Json;
+use super::read::blobs::Blobs;
 use super::{Archive, Job, Summary};
 use crate::Digest;
 
@@ -34,12 +36,29 @@ pub struct Inspection {
 
 /// Checks the archive at `path` strictly, and stops at the first broken rule.
 pub fn inspect(path: &Path, depth: Depth, job: &Job) -> Result<Inspection, Fault> {
-    let archive = Archive::open_strictly(path)?;
-    let digest = match depth {
-        Depth::Metadata => None,
-        Depth::Content => Some(archive.verify(job)?),
-    };
-    Ok(archive.inspection(digest))
+    if depth == Depth::Metadata {
+        return Ok(Archive::open_strictly(path)?.inspection(None));
+    }
+    let (archive, digest, ()) = verify(path, job, |_| Ok(()))?;
+    Ok(archive.inspection(Some(digest)))
+}
+
+/// Checks all of an archive, and gives it with the digest of its file. `prepare` runs as soon as
+/// the metadata has passed, and its failure spares reading the rest.
+pub(super) fn verify<T: Send>(
+    path: &Path,
+    job: &Job,
+    prepare: impl FnOnce(&Archive) -> Result<T, Fault> + Send,
+) -> Result<(Archive, Digest, T), Fault> {
+    let blobs = Blobs::open(path)?;
+    let ((archive, prepared), scanned) = scan::scan(&blobs, job, || {
+        let archive = Archive::strictly(blobs.clone())?;
+        let prepared = prepare(&archive)?;
+        Ok((archive, prepared))
+    })?;
+    let scanned = scanned.map_err(|stop| archive.with_path(stop))?;
+    archive.verify_content(&scanned, job)?;
+    Ok((archive, scanned.digest, prepared))
 }
 
 impl Archive {
@@ -54,16 +73,17 @@ impl Archive {
         }
     }
 
-    /// Checks all content of an archive that was opened strictly, and gives the file's digest.
-    pub(super) fn verify(&self, job: &Job) -> Result<Digest, Fault> {
-        job.begin("checking", self.size());
-        let scanned = scan::scan(&self.blobs, job).map_err(|(blob, fault)| {
-            let paths = self.paths_of(blob.into_iter()).into_values().flatten();
-            match paths.min() {
-                Some(path) => Err::<(), _>(fault).within(|| path).unwrap_err(),
-                None => fault,
-            }
-        })?;
+    /// Names a file whose content is the faulty blob.
+    fn with_path(&self, (blob, fault): Stop) -> Fault {
+        let paths = self.paths_of(blob.into_iter()).into_values().flatten();
+        match (fault, paths.min()) {
+            (Fault::Refused(defect), Some(path)) => defect.within(|| path).into(),
+            (fault, _) => fault,
+        }
+    }
+
+    /// The rules about content that the scan of single blobs leaves over.
+    fn verify_content(&self, scanned: &Scanned, job: &Job) -> Result<(), Fault> {
         let manifest = self.manifest();
         for context in manifest.json().list("contexts") {
             let blob = manifest.blob(context, "agentsBlob", Kinds::FILE)?;
@@ -85,7 +105,7 @@ impl Archive {
             self.verify_package(artifact, job).within(place).err()
         };
         let fault = artifacts.into_par_iter().find_map_first(check);
-        fault.map_or(Ok(scanned.digest), Err)
+        fault.map_or(Ok(()), Err)
     }
 
     /// A package's digest covers its files in tree order, so these are read a second time.

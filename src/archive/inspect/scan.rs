@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -28,32 +29,54 @@ pub struct Scanned {
 /// A fault, and the blob in which it was met.
 pub type Stop = (Option<u32>, Fault);
 
-pub fn scan(blobs: &Blobs, job: &Job) -> Result<Scanned, Stop> {
+/// Scans the file. One thread first runs `meanwhile`, and a fault from that ends the scan.
+pub fn scan<T: Send>(
+    blobs: &Blobs,
+    job: &Job,
+    meanwhile: impl FnOnce() -> Result<T, Fault> + Send,
+) -> Result<(T, Result<Scanned, Stop>), Fault> {
+    job.begin("checking", blobs.manifest.file_size());
     let pass = Pass {
         blobs,
         job,
         cursor: Mutex::default(),
+        stopped: AtomicBool::new(false),
         large: Mutex::default(),
         tar_headers: Mutex::default(),
     };
-    let stops = rayon::broadcast(|_| {
+    let work = || {
         let stop = pass.work().err();
-        pass.cursor.lock().stopped |= stop.is_some();
+        pass.stopped.fetch_or(stop.is_some(), Ordering::Relaxed);
         stop
+    };
+    let (other, stops) = std::thread::scope(|scope| {
+        let helpers = (1..rayon::current_num_threads()).map(|_| scope.spawn(work));
+        let helpers: Vec<_> = helpers.collect();
+        let other = meanwhile();
+        pass.stopped.fetch_or(other.is_err(), Ordering::Relaxed);
+        let mut stops = vec![work()];
+        stops.extend(
+            helpers
+                .into_iter()
+                .map(|helper| helper.join().expect("scanning does not panic")),
+        );
+        (other, stops)
     });
-    match stops.into_iter().flatten().min_by_key(|(blob, _)| *blob) {
+    let scanned = match stops.into_iter().flatten().min_by_key(|(blob, _)| *blob) {
         Some(stop) => Err(stop),
         None => Ok(Scanned {
             digest: pass.cursor.into_inner().hasher.finish(),
             tar_headers: pass.tar_headers.into_inner(),
         }),
-    }
+    };
+    Ok((other?, scanned))
 }
 
 struct Pass<'a> {
     blobs: &'a Blobs,
     job: &'a Job,
     cursor: Mutex<Cursor>,
+    stopped: AtomicBool,
     /// The blob that is being proven over several batches. `None` after it has failed.
     large: Mutex<Option<Proof>>,
     tar_headers: Mutex<HashMap<u32, u64>>,
@@ -65,7 +88,6 @@ struct Cursor {
     /// The first blob that has not been read to its end.
     blob: usize,
     hasher: Hasher,
-    stopped: bool,
 }
 
 impl Pass<'_> {
@@ -75,7 +97,8 @@ impl Pass<'_> {
         loop {
             let mut cursor = self.cursor.lock();
             let (start, first) = (cursor.offset, cursor.blob);
-            let Some(row) = manifest.rows.get(first).filter(|_| !cursor.stopped) else {
+            let stopped = self.stopped.load(Ordering::Relaxed);
+            let Some(row) = manifest.rows.get(first).filter(|_| !stopped) else {
                 return Ok(());
             };
             let limit = start + BATCH;

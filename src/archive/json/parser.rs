@@ -70,7 +70,9 @@ impl<'a> Parser<'a> {
                 return Err(self.expected("':'"));
             }
             member(self, &name).at(&name)?;
-            ascending &= self.names[first..].last().is_none_or(|last| *last < name);
+            ascending &= self.names[first..]
+                .last()
+                .is_none_or(|last| precedes(last, &name));
             self.names.push(name);
             more = self.proceed(b'}')?;
         }
@@ -99,6 +101,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Enters a container, and tells whether there is anything in it.
+    #[inline]
     pub(super) fn open(&mut self, open: u8, close: u8, what: &str) -> Checked<bool> {
         if !self.eat(open) {
             return Err(self.expected(what));
@@ -115,13 +118,17 @@ impl<'a> Parser<'a> {
     }
 
     /// Steps past a comma (true) or out of the container (false).
-    #[inline]
+    #[inline(always)]
     pub(super) fn proceed(&mut self, close: u8) -> Checked<bool> {
         if self.eat(b',') {
             return Ok(true);
         }
         if !self.eat(close) {
-            return Err(self.expected(&format!("',' or '{}'", char::from(close))));
+            return Err(self.expected(if close == b']' {
+                "',' or ']'"
+            } else {
+                "',' or '}'"
+            }));
         }
         self.depth -= 1;
         Ok(false)
@@ -152,6 +159,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads a whole number from 0 to `max`.
+    #[inline]
     pub fn count(&mut self, max: u64) -> Checked<u64> {
         self.peek();
         let number = self.number()?.and_then(|number| u64::try_from(number).ok());
@@ -161,6 +169,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads a number, and gives it if it is a safe integer in plain digits.
+    #[inline]
     fn number(&mut self) -> Checked<Option<i64>> {
         let negative = self.skip_one_of(b"-");
         let digits = self.digits()?;
@@ -182,6 +191,7 @@ impl<'a> Parser<'a> {
         Ok((size <= MAX_INTEGER).then_some(if negative { -size } else { size }))
     }
 
+    #[inline]
     fn digits(&mut self) -> Checked<&'a [u8]> {
         let rest = self.rest();
         let count = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
@@ -192,7 +202,7 @@ impl<'a> Parser<'a> {
         Ok(&rest[..count])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn string(&mut self) -> Checked<Cow<'a, str>> {
         if !self.eat(b'"') {
             return Err(self.expected("a string"));
@@ -205,23 +215,21 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads up to a quote, backslash or control character, eight bytes at a time.
-    #[inline]
+    #[inline(always)]
     fn plain_run(&mut self) -> &'a str {
         const ONES: u64 = u64::MAX / 255;
         let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
         let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-        let start = self.at;
-        while let Some(bytes) = self.rest().first_chunk() {
-            let word = u64::from_le_bytes(*bytes);
+        let (words, tail) = self.rest().as_chunks();
+        let in_words = words.iter().enumerate().find_map(|(index, word)| {
+            let word = u64::from_le_bytes(*word);
             let stops = (below(word, b' ') | equal(word, b'"') | equal(word, b'\\')) & (ONES << 7);
-            if stops != 0 {
-                self.at += stops.trailing_zeros() as usize / 8;
-                return &self.text[start..self.at];
-            }
-            self.at += 8;
-        }
+            (stops != 0).then(|| index * 8 + stops.trailing_zeros() as usize / 8)
+        });
         let is_plain = |byte: &&u8| !matches!(byte, ..b' ' | b'"' | b'\\');
-        self.at += self.rest().iter().take_while(is_plain).count();
+        let start = self.at;
+        self.at +=
+            in_words.unwrap_or_else(|| words.len() * 8 + tail.iter().take_while(is_plain).count());
         &self.text[start..self.at]
     }
 
@@ -255,12 +263,12 @@ impl<'a> Parser<'a> {
         Some(unit)
     }
 
-    #[inline]
+    #[inline(always)]
     fn rest(&self) -> &'a [u8] {
         &self.text.as_bytes()[self.at..]
     }
 
-    #[inline]
+    #[inline(always)]
     fn skip_one_of(&mut self, bytes: &[u8]) -> bool {
         let found = self.rest().first().is_some_and(|next| bytes.contains(next));
         self.at += usize::from(found);
@@ -268,7 +276,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The next byte that is not whitespace.
-    #[inline]
+    #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
         while matches!(self.rest().first(), Some(b' ' | b'\t' | b'\r' | b'\n')) {
             self.at += 1;
@@ -276,7 +284,7 @@ impl<'a> Parser<'a> {
         self.rest().first().copied()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn eat(&mut self, byte: u8) -> bool {
         let found = self.rest().first() == Some(&byte) || self.peek() == Some(byte);
         self.at += usize::from(found);
@@ -287,4 +295,10 @@ impl<'a> Parser<'a> {
     fn expected(&self, what: &str) -> Defect {
         Defect::invalid(format_args!("expected {what} at byte {}", self.at))
     }
+}
+
+/// Most neighbouring names differ in their first byte, which spares a call to `memcmp`.
+#[inline]
+fn precedes(a: &str, b: &str) -> bool {
+    a.as_bytes().first() < b.as_bytes().first() || a < b
 }

@@ -7,18 +7,19 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::cache::{Cache, Proven, Spill};
-use crate::Digest;
 use crate::archive::defect::{Defect, Fault, Locate, require};
 use crate::archive::format::decoder::{Decoder, Sink};
 use crate::archive::format::manifest::{Header, Manifest};
 use crate::archive::format::rows::{Kinds, Row};
+use crate::{Digest, Error};
 
 /// The unit of the checksums, and the largest blob that counts as small.
 const CHUNK: u64 = 64 << 10;
@@ -42,7 +43,12 @@ pub struct Blobs {
 
 impl Blobs {
     /// Reads the header and the manifest.
-    pub fn open(file: File) -> Result<Self, Fault> {
+    pub fn open(path: &Path) -> Result<Arc<Self>, Fault> {
+        // Opening a FIFO must not wait for a writer.
+        let file = (File::options().read(true).custom_flags(libc::O_NONBLOCK)).open(path)?;
+        if !file.metadata()?.is_file() {
+            return Err(Error::invalid("not a regular file; give a .work file").into());
+        }
         let size = file.metadata()?.len();
         let header = Header::parse(&read_range(&file, 0..Header::SIZE.min(size))?)?;
         if header.end() > size {
@@ -57,7 +63,7 @@ impl Blobs {
         );
         let manifest = manifest?;
 
-        Ok(Self {
+        Ok(Arc::new(Self {
             file,
             manifest,
             manifest_row: Row {
@@ -68,7 +74,7 @@ impl Blobs {
             cache: Mutex::default(),
             turns: Mutex::default(),
             damaged: Mutex::default(),
-        })
+        }))
     }
 
     /// Requires that the file ends with its last blob.
@@ -135,13 +141,28 @@ impl Blobs {
             return Ok(content);
         }
         self.guarded(blob, |row| {
-            let content =
-                read_range(&self.file, row.offset..row.offset + row.size).within(|| row)?;
-            let mut decoder = Decoder::new(row);
-            decoder.feed(&content, &mut |_| Ok(()))?;
-            decoder.finish()?;
-            Ok(content)
+            let content = self.stored(row)?;
+            prove_raw(row, &content).map(|()| content)
         })
+    }
+
+    /// What `parse` makes of the content. It runs while the digest is checked, and counts only then.
+    pub fn parse<T: Send>(
+        &self,
+        blob: u32,
+        parse: impl FnOnce(&[u8]) -> T + Send,
+    ) -> Result<T, Fault> {
+        let row = self.row(blob);
+        if row.is_compressed() {
+            return Ok(parse(&self.load(blob)?));
+        }
+        let content = self.stored(row)?;
+        let (parsed, proven) = rayon::join(|| parse(&content), || prove_raw(row, &content));
+        proven.map(|()| parsed)
+    }
+
+    fn stored(&self, row: &Row) -> Result<Vec<u8>, Fault> {
+        read_range(&self.file, row.offset..row.end()).within(|| row)
     }
 
     /// The part of `range` that lies within the content.
@@ -216,6 +237,12 @@ impl Blobs {
         }
         result
     }
+}
+
+fn prove_raw(row: &Row, content: &[u8]) -> Result<(), Fault> {
+    let mut decoder = Decoder::new(row);
+    decoder.feed(content, &mut |_| Ok(()))?;
+    Ok(decoder.finish()?)
 }
 
 fn cut(mut bytes: Vec<u8>, range: Range<u64>) -> Vec<u8> {

@@ -9,13 +9,10 @@ pub mod structure;
 pub mod summary;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use rayon::prelude::*;
 
 use self::blobs::Blobs;
 use self::layout::Item;
@@ -26,7 +23,7 @@ use super::format::listing::{Attrs, Body, Listing};
 use super::format::manifest::Manifest;
 use super::format::rows::Kinds;
 use super::format::tree::{self, Content, Entry};
-use crate::{Context, Digest, Error, RelPath, Result};
+use crate::{Context, Digest, RelPath, Result};
 
 /// A `.work` file as a read-only hierarchy.
 pub struct Archive {
@@ -75,13 +72,16 @@ impl Archive {
     /// Opens an archive, demanding only what makes it safe to read: the framing, the blob table,
     /// the trees and the limits. [`Archive::findings`] has the rest.
     pub fn open(path: &Path) -> Result<Self> {
-        let open = || Self::of_blobs(Blobs::open(open_file(path)?)?);
+        let open = || Self::of_blobs(Blobs::open(path)?);
         open().with_context(|| format!("cannot open {}", path.display()))
     }
 
     /// Opens an archive that breaks no rule which can be checked without reading its content.
     pub(super) fn open_strictly(path: &Path) -> Result<Self, Fault> {
-        let blobs = Blobs::open(open_file(path)?)?;
+        Self::strictly(Blobs::open(path)?)
+    }
+
+    pub(super) fn strictly(blobs: Arc<Blobs>) -> Result<Self, Fault> {
         if let Some(finding) = &blobs.manifest.finding {
             return Err(finding.clone().into());
         }
@@ -92,12 +92,12 @@ impl Archive {
         }
     }
 
-    fn of_blobs(blobs: Blobs) -> Result<Self, Fault> {
+    fn of_blobs(blobs: Arc<Blobs>) -> Result<Self, Fault> {
         let places = layout::items(&blobs.manifest)?;
         blobs.check_length()?;
         let mut archive = Self {
             oddities: blobs.manifest.finding.iter().cloned().collect(),
-            blobs: Arc::new(blobs),
+            blobs,
             places,
             layout: Listing::default(),
             parts: Vec::new(),
@@ -114,27 +114,21 @@ impl Archive {
         Ok(archive)
     }
 
+    /// One at a time, so that only one tree's text is ever in memory.
     fn read_trees(&mut self) -> Result<(), Fault> {
-        let mut first_uses = BTreeMap::new();
         for (path, item) in &self.places {
-            if let Item::Tree(blob) = item {
-                first_uses.entry(*blob).or_insert(path);
+            if let Item::Tree(blob) = *item
+                && !self.trees.contains_key(&blob)
+            {
+                let rows = &self.blobs.manifest.rows;
+                let parsed = self.blobs.parse(blob, |text| tree::parse(text, rows));
+                let parsed = parsed.within(|| format!("the tree of {path}/"))?;
+                let place = || format!("the tree of {path}/: {}", self.blobs.row(blob));
+                let (listing, oddity) = parsed.within(place)?;
+                self.trees.insert(blob, Arc::new(listing));
+                self.oddities
+                    .extend(oddity.map(|oddity| oddity.within(place)));
             }
-        }
-        let read = |(blob, path): (u32, &RelPath)| {
-            let place = || format!("the tree of {path}/ ({})", self.blobs.row(blob));
-            let text = self
-                .blobs
-                .load(blob)
-                .within(|| format!("the tree of {path}/"))?;
-            let (listing, oddity) = tree::parse(&text, &self.manifest().rows).within(place)?;
-            Ok((blob, listing, oddity.map(|oddity| oddity.within(place))))
-        };
-        let trees: Vec<Result<_, Fault>> = first_uses.into_par_iter().map(read).collect();
-        for tree in trees {
-            let (blob, listing, oddity) = tree?;
-            self.trees.insert(blob, Arc::new(listing));
-            self.oddities.extend(oddity);
         }
         Ok(())
     }
@@ -260,13 +254,4 @@ impl Totals {
         sum.bytes = limits::RESTORED.check_sum(sizes.chain([sum.bytes]))?;
         Ok(sum)
     }
-}
-
-fn open_file(path: &Path) -> Result<File> {
-    // Opening a FIFO must not wait for a writer.
-    let file = (File::options().read(true).custom_flags(libc::O_NONBLOCK)).open(path)?;
-    if !file.metadata()?.is_file() {
-        return Err(Error::invalid("not a regular file; give a .work file"));
-    }
-    Ok(file)
 }

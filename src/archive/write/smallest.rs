@@ -6,15 +6,12 @@ use super::pool::Pool;
 
 use crate::archive::format::tree::{self, Content, Entry};
 use crate::archive::json::canonical;
-use crate::{Digest, RelPath, Result};
+use crate::{RelPath, Result};
 
-/// A manifest with one placeholder for each thing that a Work must have.
-pub fn smallest_work(
-    name: &str,
-    workspace: Digest,
-    time: &str,
-    pool: &mut Pool<'_>,
-) -> Result<Value> {
+/// A manifest with one placeholder for each thing that a Work must have. Its ids and times are
+/// always the same, so that two exports of a directory differ only as the directory did.
+pub fn smallest_work(name: &str, pool: &mut Pool<'_>) -> Result<Value> {
+    let time = "1970-01-01T00:00:00Z";
     let (context, image, model) = ("c-000001", "i-000001", "m-000001");
     let architecture = match std::env::consts::ARCH {
         "x86_64" => "amd64",
@@ -32,10 +29,9 @@ pub fn smallest_work(
         "version": 1, "work": {"name": name, "createdAt": time}, "operations": [], "idempotency": [],
         "configurationRevisions": [{"revision": 1, "contextKey": context}],
     }));
-    // The ids follow from the content, so that the same directory gives the same archive.
     let identity_map = add(json!({
-        "version": 1, "sourceWorkId": format!("work-{workspace:.32}"), "services": [], "operations": [],
-        "contexts": [{"key": context, "sourceId": format!("context-{workspace:.32}")}],
+        "version": 1, "sourceWorkId": "work-of-a-directory", "services": [], "operations": [],
+        "contexts": [{"key": context, "sourceId": "context-of-a-directory"}],
     }));
     Ok(json!({
         "snapshotKind": "cold-full",
@@ -70,7 +66,7 @@ pub fn smallest_work(
         }],
         "volumes": [
             {"role": "agent-private", "tree": empty_tree, "serviceRefKeys": []},
-            {"role": "workspace", "tree": workspace, "serviceRefKeys": []},
+            {"role": "workspace", "tree": empty_tree, "serviceRefKeys": []},
         ],
         "bindings": {
             "models": [{"key": model, "provider": "none", "model": "none", "baseUrl": null}],
