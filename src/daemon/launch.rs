@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::process::{Child, Command, Stdio};
+use std::process::{ChildStdin, Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,27 +21,10 @@ pub struct Started {
     pub notes: Vec<String>,
 }
 
-/// The end of a daemon's stdin. If it is tethered, it unmounts when that closes.
-pub struct Tether(Child);
-
-impl Tether {
-    /// Returns once the mount and its daemon are gone.
-    pub fn cut(mut self) -> Result<()> {
-        // Waiting closes stdin first.
-        let status = self.0.wait()?;
-        match status.success() {
-            true => Ok(()),
-            false => Err(Error::other(format!(
-                "the daemon ended with {status}; see `workfs status`"
-            ))),
-        }
-    }
-}
-
-/// Runs this program again as a daemon, and returns once its mount is usable.
-pub fn launch(order: &Order, tethered: bool) -> Result<(Started, Tether)> {
+/// Runs this program again as a daemon, and returns once its mount is usable. Gives its stdin too.
+pub fn launch(order: &Order) -> Result<(Started, Option<ChildStdin>)> {
     let flags = [
-        ("--tethered", tethered),
+        ("--temporary", order.options.temporary),
         ("--read-only", order.options.read_only),
         ("--allow-other", order.options.allow_other),
         ("--strict", order.options.strict),
@@ -65,7 +48,7 @@ pub fn launch(order: &Order, tethered: bool) -> Result<(Started, Tether)> {
     // One value, and not up to the end: a thread of the daemon may keep a copy of the pipe.
     let answer = child.stdout.take().expect("stdout is piped");
     match serde::Deserialize::deserialize(&mut serde_json::Deserializer::from_reader(answer)) {
-        Ok(Result::Ok(started)) => Ok((started, Tether(child))),
+        Ok(Result::Ok(started)) => Ok((started, child.stdin)),
         Ok(Err(error)) => child.wait().map_err(Error::from).and(Err(error)),
         Err(_) => Err(Error::other(format!(
             "the daemon ended with {}; --foreground shows why",

@@ -6,6 +6,7 @@
 mod control;
 mod holders;
 mod launch;
+mod lease;
 mod logging;
 mod plan;
 mod serve;
@@ -14,6 +15,7 @@ mod unmount;
 
 pub(crate) use control::{Report, ask, report};
 pub(crate) use launch::{Started, announce, launch, leave_terminal};
+pub(crate) use lease::Lease;
 pub(crate) use plan::{Mode, Options, Order};
 pub(crate) use serve::Daemon;
 pub(crate) use table::{Mount, mount_around, mounts};

@@ -26,6 +26,8 @@ pub struct Options {
     pub allow_other: bool,
     pub strict: bool,
     pub no_exec: bool,
+    /// It goes with its last lease, and its mount point with it.
+    pub temporary: bool,
 }
 
 /// What a mount shows.
@@ -76,7 +78,8 @@ impl Plan {
         let mut notes = Vec::new();
         let source = find_source(order, &mut notes)?;
         let mounting = || format!("cannot mount {}", order.source.display());
-        let (point, mode) = place(order, &source).with_context(mounting)?;
+        let (mut point, mode) = place(order, &source).with_context(mounting)?;
+        point.is_temporary |= order.options.temporary && order.point.is_some();
         if point.path == source && std::env::current_dir().is_ok_and(|cwd| cwd.starts_with(&source))
         {
             notes.push("this shell is still beneath the mount; enter it with: cd \"$PWD\"".into());

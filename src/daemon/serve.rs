@@ -8,7 +8,7 @@ use std::thread;
 
 use crossbeam_channel::{Receiver, Sender};
 use fuser::{Config, Filesystem, MountOption, Notifier, Session, SessionACL};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -33,6 +33,12 @@ pub enum Event {
     Stop,
     /// It is to go unless it is in use.
     Unmount(Sender<Result<()>>),
+    /// A lease begins. The reply says that it did.
+    Hold(Sender<()>),
+    /// A lease ends. The reply says that the mount stays.
+    LetGo(Sender<()>),
+    /// The command that launched a temporary mount has its lease, or has died.
+    Launched,
 }
 
 /// A mount that is being served. Only one can run in a process, which then ends.
@@ -42,6 +48,7 @@ pub struct Daemon {
     engine: Arc<Engine>,
     served: Served,
     listener: Listener,
+    is_temporary: bool,
     events: (Sender<Event>, Receiver<Event>),
 }
 
@@ -67,31 +74,20 @@ impl Daemon {
         plan.notes.extend(
             source
                 .archive()
-                .map(|archive| archive.findings())
-                .unwrap_or_default(),
+                .iter()
+                .flat_map(|archive| archive.findings()),
         );
         // A daemon must not keep the directory that it was started in busy.
         std::env::set_current_dir("/")?;
-        let files = getrlimit(Resource::Nofile);
-        setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: files.maximum,
-                ..files
-            },
-        )?;
+        allow_many_files()?;
 
         if let Some(tree) = source.dir().filter(|_| plan.mode == Mode::InPlace) {
             tree.pin(&RelPath::root().join(DIR_NAME))?;
         }
         let engine = Engine::start(source, engine::Mode::Live);
-        let served = serve(&plan, order.options, &engine, &events.0).with_context(|| {
-            format!(
-                "cannot mount {} on {}",
-                plan.source.display(),
-                plan.point.path.display()
-            )
-        })?;
+        let (what, point) = (plan.source.display(), plan.point.path.display());
+        let served = serve(&plan, order.options, &engine, &events.0)
+            .with_context(|| format!("cannot mount {what} on {point}"))?;
         let listening = table::mounts().and_then(|mounts| {
             let mount = mounts
                 .into_iter()
@@ -108,18 +104,14 @@ impl Daemon {
         });
         let (listener, mount) =
             listening.inspect_err(|_| drop(unmount::detach(&plan.point.path)))?;
-        log::info!(
-            "mounted {} on {} ({})",
-            plan.source.display(),
-            mount.point.display(),
-            plan.mode
-        );
+        log::info!("mounted {what} on {point} ({})", plan.mode);
         Ok(Self {
             plan,
             mount,
             engine,
             served,
             listener,
+            is_temporary: order.options.temporary,
             events,
         })
     }
@@ -134,23 +126,33 @@ impl Daemon {
         }
     }
 
-    /// Makes the mount go when stdin ends, as it does however the process at its other end dies.
-    pub fn stop_with_stdin(&self) {
-        let events = self.events.0.clone();
-        thread::spawn(move || {
-            let _ = io::copy(&mut io::stdin(), &mut io::sink());
-            events.send(Event::Stop)
-        });
-    }
-
     /// Serves until the mount is gone, and returns once all is written.
     pub fn run(self) -> Result<()> {
+        if self.is_temporary {
+            let events = self.events.0.clone();
+            thread::spawn(move || {
+                let _ = io::copy(&mut io::stdin(), &mut io::sink());
+                events.send(Event::Launched)
+            });
+        }
+        let mut leases = 0_usize;
         let outcome = loop {
             match self.events.1.recv().expect("we hold a sender") {
                 Event::Ended(outcome) => {
                     break outcome.context("the connection to the kernel failed");
                 }
                 Event::Stop => break self.unmount(true),
+                Event::Launched if leases == 0 => break self.unmount(true),
+                Event::Launched => {}
+                Event::Hold(reply) => {
+                    leases += 1;
+                    let _ = reply.send(());
+                }
+                Event::LetGo(_) if leases == 1 && self.is_temporary => break self.unmount(true),
+                Event::LetGo(reply) => {
+                    leases -= 1;
+                    let _ = reply.send(());
+                }
                 Event::Unmount(reply) => match self.unmount(false) {
                     // The asker learns of success from our exit.
                     Ok(()) => break Ok(()),
@@ -199,6 +201,13 @@ fn stop_on_signals(events: Sender<Event>) -> Result<()> {
     let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
     thread::spawn(move || signals.forever().try_for_each(|_| events.send(Event::Stop)));
     Ok(())
+}
+
+/// A full mount holds a descriptor for each file that any process has open in it.
+fn allow_many_files() -> Result<()> {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    Ok(setrlimit(Resource::Nofile, limit)?)
 }
 
 fn check_device() -> Result<()> {

@@ -17,7 +17,20 @@ pub fn unmount(path: &Path, force: bool) -> Result<()> {
     let mount = find(path).with_context(|| format!("cannot unmount {}", path.display()))?;
     let client = Client::connect(&mount).ok().filter(|_| mount.is_ours());
     let outcome = match client {
-        Some(client) => client.unmount(force),
+        Some(client) => match client.unmount(force) {
+            // It was stuck and has been killed, perhaps before it had unmounted.
+            Err(error) if error.errno() == libc::ETIMEDOUT => {
+                let is_left = table::mounts()?
+                    .iter()
+                    .any(|left| left.device == mount.device);
+                if is_left {
+                    detach(&mount.point)
+                } else {
+                    Ok(())
+                }
+            }
+            done => done,
+        },
         None if force || mount.is_dead() => detach(&mount.point),
         None => release(&mount.point),
     };

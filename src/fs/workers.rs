@@ -96,14 +96,6 @@ impl Workers {
     }
 }
 
-impl Drop for Workers {
-    fn drop(&mut self) {
-        for running in self.running.lock().values() {
-            running.cancel.cancel();
-        }
-    }
-}
-
 /// The signals that wait for a thread, as a bit set.
 fn pending_signals(thread: u32) -> Option<u64> {
     let status = std::fs::read(format!("/proc/{thread}/status")).ok()?;

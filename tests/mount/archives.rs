@@ -77,7 +77,8 @@ fn a_dead_mount_gives_up_its_name() {
 fn a_shell_mounts_it_privately_and_leaves_nothing() {
     with_sample(
         r#"workfs export ws team.work && mkdir tmp
-        same "$(TMPDIR=$PWD/tmp workfs shell team.work -- stat -c %a .. indexes/hits/retry.txt)" $'700\n444'
+        export TMPDIR=$PWD/tmp
+        [[ $(workfs shell team.work -- cat indexes/hits/doubling.txt) == "$TMPDIR"/workfs-*/workspace/memory/* ]]
         same "$(ls tmp)" ''"#,
     );
 }

@@ -165,3 +165,14 @@ fn the_command_line_answers_by_itself_beside_a_dead_mount() {
         workfs search retry -C ws | grep -q decisions"#,
     );
 }
+
+#[test]
+fn force_removes_the_mount_of_a_daemon_that_is_stuck() {
+    with_sample(
+        r#"workfs mount ws
+        pid=$(daemon_pid); kill -STOP "$pid"
+        workfs unmount --force ws/indexes
+        is_unmounted
+        eventually is_gone "$pid""#,
+    );
+}

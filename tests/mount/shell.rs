@@ -48,3 +48,21 @@ fn a_running_mount_is_used_and_stays() {
         test -e "$ROOT/indexes/status.json""#,
     );
 }
+
+#[test]
+fn shells_that_overlap_share_a_mount_until_the_last_has_left() {
+    with_sample(
+        r#"mkfifo go
+        workfs shell ws -- sh -c 'touch ../entered; read -r _ < ../go' & first=$!
+        eventually test -e entered
+        export first && export -f eventually is_gone
+        workfs shell ws -- bash -c 'echo > ../go; eventually is_gone $first; test -s indexes/hits/retry.txt'
+        is_unmounted
+
+        for n in {1..6}; do
+            for _ in 1 2 3; do workfs shell ws -- test -s indexes/hits/retry.txt; done & racing[n]=$!
+        done
+        for pid in "${racing[@]}"; do wait "$pid"; done
+        is_unmounted"#,
+    );
+}

@@ -84,9 +84,9 @@ pub struct MountArgs {
     /// Be the daemon that another command has launched.
     #[arg(long, hide = true)]
     daemon: bool,
-    /// Unmount when stdin ends.
-    #[arg(long, hide = true)]
-    tethered: bool,
+    /// Unmount when the last `workfs shell` has left.
+    #[arg(long, hide = true, requires = "daemon")]
+    temporary: bool,
 }
 
 impl Command {
@@ -109,17 +109,12 @@ impl Command {
 
 impl MountArgs {
     fn run(self) -> Result<()> {
-        let Self {
-            read_only,
-            allow_other,
-            strict,
-            ..
-        } = self;
         let mut options = Options {
-            read_only,
-            allow_other,
-            strict,
+            read_only: self.read_only,
+            allow_other: self.allow_other,
+            strict: self.strict,
             no_exec: false,
+            temporary: self.temporary,
         };
         fstab::apply(&self.options, &mut options)?;
         let order = Order {
@@ -133,11 +128,7 @@ impl MountArgs {
             let started = Daemon::start(&order, true);
             daemon::announce(started.as_ref().map(Daemon::started))?;
             // The launcher shows a failure to start.
-            let Ok(daemon) = started else { return Ok(()) };
-            if self.tethered {
-                daemon.stop_with_stdin();
-            }
-            return daemon.run();
+            return started.map_or(Ok(()), Daemon::run);
         }
         if self.foreground {
             let daemon = Daemon::start(&order, false)?;
@@ -149,13 +140,13 @@ impl MountArgs {
         if !self.options.is_empty() && fstab::is_mounted_in_place(&order) {
             return Ok(());
         }
-        show(&order, &daemon::launch(&order, false)?.0)
+        show(&order, &daemon::launch(&order)?.0)
     }
 }
 
 /// Prints the notes, and the mount point if we chose it.
 fn show(order: &Order, started: &Started) -> Result<()> {
-    print_notes(started);
+    print_notes(&started.notes);
     if started.mode == Mode::Archive && order.point.is_none() {
         let name = Path::new(&started.point).file_name().unwrap_or_default();
         writeln!(io::stdout(), "./{}", Escaped(name.as_bytes()))?;
@@ -163,8 +154,8 @@ fn show(order: &Order, started: &Started) -> Result<()> {
     Ok(())
 }
 
-fn print_notes(started: &Started) {
-    for note in &started.notes {
+fn print_notes(notes: &[String]) {
+    for note in notes {
         eprintln!("workfs: {}", Escaped(note.as_bytes()));
     }
 }

@@ -3,12 +3,10 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
-use rustix::fs::Access;
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::SignalsInfo;
@@ -17,9 +15,8 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use super::print_notes;
 use crate::cli::Exit;
 use crate::cli::target::Target;
-use crate::daemon::{self, Options, Order};
-use crate::projection::DIR_NAME;
-use crate::{Context, Error, Result};
+use crate::daemon::Lease;
+use crate::{Error, Result};
 
 const HINTS: &str = "\
 Try:  cat 'indexes/hits/some words.txt'      matching lines, best first
@@ -37,45 +34,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Exit> {
-        let source = Target::at(&self.source)?.source;
-        let is_dir = source.is_dir();
-        let mut running = daemon::mounts()?.into_iter();
-        // A directory has one mount at a time, and that one is not ours to take away.
-        if let Some(mount) =
-            running.find(|mount| is_dir && mount.source == source && !mount.is_dead())
-        {
-            eprintln!(
-                "workfs: using the mount on {}, which stays",
-                mount.point.display()
-            );
-            return self.run_in(&mount.root);
-        }
-        // In place, git finds the repository above a workspace. An archive has no such place, and
-        // nobody can mount inside a directory that they cannot write.
-        let indexes = source.join(DIR_NAME);
-        let place = if indexes.exists() { &indexes } else { &source };
-        let in_place = is_dir && rustix::fs::access(place, Access::WRITE_OK).is_ok();
-        let private = tempfile::Builder::new()
-            .prefix("workfs-")
-            .permissions(PermissionsExt::from_mode(0o700))
-            .tempdir()
-            .context("cannot make a mount point")?
-            // Never by a recursive removal, which could reach into the mount.
-            .keep();
-        let point =
-            (!in_place).then(|| private.join(source.file_stem().unwrap_or("root".as_ref())));
-        let order = Order {
-            source,
-            point,
-            options: Options::default(),
-        };
-        let exit = daemon::launch(&order, true).and_then(|(started, tether)| {
-            print_notes(&started);
-            let exit = self.run_in(Path::new(&started.root));
-            tether.cut().and(exit)
-        });
-        let _ = std::fs::remove_dir(private);
-        exit
+        let lease = Lease::take(&Target::at(&self.source)?.source)?;
+        print_notes(&lease.notes);
+        let exit = self.run_in(&lease.root);
+        lease.give_up().and(exit)
     }
 
     fn run_in(&self, root: &Path) -> Result<Exit> {

@@ -94,6 +94,7 @@ impl Row {
         let flags = [
             (options.read_only, ", read-only"),
             (options.strict, ", strict"),
+            (options.temporary, ", for a shell"),
             (options.allow_other, ", allow-other"),
         ];
         let flags: String = flags

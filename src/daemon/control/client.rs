@@ -2,21 +2,23 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Write};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{PidfdFlags, pidfd_open};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::de::DeserializeOwned;
 
-use super::{Call, RESULT, Report, address, directory_path, read_frame};
+use super::{Call, RESULT, Report, address, directory, directory_path, read_frame};
 use crate::daemon::table::{Mount, mounts};
 use crate::query::{Outcome, Request};
 use crate::{Context, Error, Result};
 
-/// How long a daemon gets to describe itself, which takes no work.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a daemon gets to describe itself, or to end when it is forced to.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Has a running mount of `source`, which is canonical, answer `request`. `None` if there is none.
 pub fn ask(source: &Path, request: &Request, out: &mut dyn Write) -> Result<Option<Outcome>> {
@@ -38,49 +40,122 @@ pub fn ask(source: &Path, request: &Request, out: &mut dyn Write) -> Result<Opti
 /// What the daemon of `mount` says of itself. `ENOENT` if it keeps its state elsewhere.
 pub fn report(mount: &Mount) -> Result<Report> {
     let client = Client::connect(mount)?;
-    client.0.set_read_timeout(Some(PATIENCE))?;
+    client.stream.set_read_timeout(Some(PATIENCE))?;
     client.call(&Call::Report, &mut io::sink())
 }
 
 /// A connection, which serves for one call.
-pub struct Client(UnixStream);
+pub struct Client {
+    stream: UnixStream,
+    /// The daemon's process, from before it was told something that may end it.
+    daemon: Option<OwnedFd>,
+}
 
 impl Client {
     pub fn connect(mount: &Mount) -> Result<Self> {
         let directory = File::open(directory_path()?)?;
-        Ok(Self(UnixStream::connect(address(&directory, mount))?))
+        let stream = UnixStream::connect(address(&directory, mount))?;
+        Ok(Self {
+            stream,
+            daemon: None,
+        })
     }
 
-    /// Returns once the daemon has unmounted and exited.
-    pub fn unmount(self, force: bool) -> Result<()> {
-        let pid = rustix::net::sockopt::socket_peercred(&self.0)?.pid;
-        let daemon = pidfd_open(pid, PidfdFlags::empty())?;
-        match self.call::<()>(&Call::Unmount { force }, &mut io::sink()) {
-            Err(error) if error.errno() != libc::ECONNRESET => return Err(error),
-            _ => {}
+    /// Waits for mounts that are being made, whose sockets come last. `None` if there is no socket.
+    pub fn connect_when_started(mount: &Mount) -> Result<Option<Self>> {
+        directory()?.lock()?;
+        match Self::connect(mount) {
+            Ok(client) => Ok(Some(client)),
+            Err(_) if mounts()?.iter().any(|now| now.device == mount.device) => Ok(None),
+            Err(_) => Err(lost(io::ErrorKind::NotFound.into())),
         }
-        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&daemon, PollFlags::IN)], None))?;
+    }
+
+    /// Returns once the daemon has unmounted and exited. With `force`, one that takes too long is
+    /// killed, and this fails with `ETIMEDOUT`.
+    pub fn unmount(mut self, force: bool) -> Result<()> {
+        let patience = force.then_some(PATIENCE);
+        self.follow_daemon()?;
+        self.stream.set_read_timeout(patience)?;
+        let outcome = self.call(&Call::Unmount { force }, &mut io::sink());
+        let outcome = self.or_exit(outcome, patience);
+        if let (Err(error), Some(daemon)) = (&outcome, &self.daemon)
+            && error.errno() == libc::ETIMEDOUT
+        {
+            pidfd_send_signal(daemon, Signal::KILL)?;
+        }
+        outcome
+    }
+
+    /// Keeps a temporary mount for as long as this connection lasts.
+    pub fn hold(mut self) -> Result<Self> {
+        self.follow_daemon()?;
+        match self.call(&Call::Hold, &mut io::sink()) {
+            Ok(()) => Ok(self),
+            // It is ending, and its source is free once it has.
+            Err(error) => self.or_exit(Err(error.clone()), None).and(Err(error)),
+        }
+    }
+
+    /// Ends a [`Client::hold`]. If the mount goes with it, returns once the daemon has exited.
+    pub fn let_go(self) -> Result<()> {
+        self.stream.shutdown(Shutdown::Write)?;
+        self.or_exit(self.receive(&mut io::sink()), None)
+    }
+
+    fn follow_daemon(&mut self) -> Result<()> {
+        let pid = rustix::net::sockopt::socket_peercred(&self.stream)?.pid;
+        self.daemon = pidfd_open(pid, PidfdFlags::empty()).ok();
         Ok(())
     }
 
-    fn call<T: DeserializeOwned>(mut self, call: &Call, out: &mut dyn Write) -> Result<T> {
-        // Left as EPIPE, this would pass for a reader of our output that has had enough.
-        let lost = |error: io::Error| match error.kind() {
-            io::ErrorKind::WouldBlock => {
-                Error::new(libc::ETIMEDOUT, "the mount's daemon does not answer")
-            }
-            _ => Error::new(
-                libc::ECONNRESET,
-                "the mount ended before it had answered; try again",
-            ),
+    /// Passes on the daemon's answer. If it hung up instead, waits for it to exit.
+    fn or_exit(&self, answer: Result<()>, patience: Option<Duration>) -> Result<()> {
+        if answer
+            .as_ref()
+            .err()
+            .is_none_or(|error| error.errno() != libc::ECONNRESET)
+        {
+            return answer;
+        }
+        let Some(daemon) = &self.daemon else {
+            return Ok(());
         };
-        let mut bytes = serde_json::to_vec(call)?;
-        bytes.push(b'\n');
-        self.0.write_all(&bytes).map_err(lost)?;
-        let mut frames = BufReader::with_capacity(64 << 10, self.0);
+        let timeout = patience.and_then(|time| Timespec::try_from(time).ok());
+        match rustix::io::retry_on_intr(|| {
+            poll(&mut [PollFd::new(daemon, PollFlags::IN)], timeout.as_ref())
+        })? {
+            0 => Err(lost(io::ErrorKind::WouldBlock.into())),
+            _ => Ok(()),
+        }
+    }
+
+    fn call<T: DeserializeOwned>(&self, call: &Call, out: &mut dyn Write) -> Result<T> {
+        let mut line = serde_json::to_vec(call)?;
+        line.push(b'\n');
+        (&self.stream).write_all(&line).map_err(lost)?;
+        self.receive(out)
+    }
+
+    fn receive<T: DeserializeOwned>(&self, out: &mut dyn Write) -> Result<T> {
+        let mut frames = BufReader::with_capacity(64 << 10, &self.stream);
+        let mut bytes = Vec::new();
         while read_frame(&mut frames, &mut bytes).map_err(lost)? != RESULT {
             out.write_all(&bytes)?;
         }
         serde_json::from_slice(&bytes).context(super::OTHER_VERSION)?
+    }
+}
+
+/// Left as `EPIPE`, a daemon's end would pass for a reader of our output that has had enough.
+fn lost(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::WouldBlock => {
+            Error::new(libc::ETIMEDOUT, "the mount's daemon does not answer")
+        }
+        _ => Error::new(
+            libc::ECONNRESET,
+            "the mount ended before it had answered; try again",
+        ),
     }
 }

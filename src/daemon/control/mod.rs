@@ -36,6 +36,8 @@ enum Call {
     Report,
     /// Gives an error, or else the daemon exits.
     Unmount { force: bool },
+    /// Gives `()` at once. When the client has stopped writing, gives `()` again or else exits.
+    Hold,
 }
 
 /// What a daemon says of itself.

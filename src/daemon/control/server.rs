@@ -105,7 +105,7 @@ impl Service {
         }
     }
 
-    /// Fails only if the client has left, and so there is nobody to tell.
+    /// Fails only if the client has left or the daemon is ending, which hanging up tells.
     fn serve(&self, stream: &UnixStream) -> io::Result<()> {
         let mut line = Vec::new();
         BufReader::new(stream).read_until(b'\n', &mut line)?;
@@ -125,17 +125,22 @@ impl Service {
                 })
             }
             Ok(Call::Report) => out.finish(Ok(self.report())),
-            Ok(Call::Unmount { force }) => {
-                let (reply, refusal) = crossbeam_channel::bounded(1);
-                let _ = self.events.send(if force {
-                    Event::Stop
-                } else {
-                    Event::Unmount(reply)
-                });
-                out.finish(refusal.recv().unwrap_or(Ok(())))
+            Ok(Call::Unmount { force: true }) => out.finish(Ok(self.tell::<()>(|_| Event::Stop)?)),
+            Ok(Call::Unmount { force: false }) => out.finish(self.tell(Event::Unmount)?),
+            Ok(Call::Hold) => {
+                self.tell(Event::Hold)?;
+                let _ = out.finish(Ok(())).and_then(|()| { stream }.read(&mut [0]));
+                out.finish(Ok(self.tell(Event::LetGo)?))
             }
             Err(_) => out.finish::<()>(Err(Error::other(OTHER_VERSION))),
         }
+    }
+
+    /// Waits for the main thread's reply to an event. There is none if the daemon is ending.
+    fn tell<T>(&self, event: impl FnOnce(Sender<T>) -> Event) -> io::Result<T> {
+        let (reply, replied) = crossbeam_channel::bounded(1);
+        let _ = self.events.send(event(reply));
+        replied.recv().map_err(io::Error::other)
     }
 
     fn query(

@@ -15,7 +15,6 @@ use fuser::{
 use super::nodes::Body;
 use super::{Core, Indexes, number};
 use crate::fs::attributes::{FOREVER, attr, errno, file_type};
-use crate::tree::Kind;
 use crate::{Error, RelPath, Result};
 
 /// The longest name that a query can have.
@@ -255,10 +254,9 @@ impl Indexes {
                 if !is_current {
                     return Err(Errno::ESTALE);
                 }
-                let size = if inode.meta.kind == Kind::Dir {
-                    u64::MAX
-                } else {
-                    inode.meta.size
+                let size = match &body {
+                    Body::Bytes(_) => inode.meta.size,
+                    Body::Listing(entries) => 2 * size_of_val(&**entries) as u64,
                 };
                 core.nodes.lock().shelve(ino, body.clone(), size);
                 Ok(body)
