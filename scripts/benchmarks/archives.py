@@ -6,12 +6,11 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from .corpora import Corpora
-from .harness import Arg, Row, Run, line_count, mounted, race, remove, run, timed
+from .harness import Row, Run, line_count, mounted, peer_mounted, race, remove, run, timed
 
 GIB = 1 << 30
 MIB = 1 << 20
@@ -113,15 +112,6 @@ def large(corpora: Corpora) -> Path:
         remove(files)
 
     return corpora.made("large", make)
-
-
-@contextmanager
-def peer_mounted(point: Path, *command: Arg) -> Iterator[Path]:
-    run(*command, point)
-    try:
-        yield point
-    finally:
-        run("fusermount3", "-u", point)
 
 
 def stopwatch(work: Callable[[], object]) -> Run:

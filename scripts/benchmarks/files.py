@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from .corpora import Corpora
-from .harness import Arg, Row, Run, line_count, mounted, remove, run, timed
+from .harness import Row, Run, line_count, mounted, peer_mounted, remove, run, timed
 
 ROUNDS = 3
 GIB = 1 << 30
@@ -46,15 +46,6 @@ def ours(source: Path, point: Path | None, passthrough: str = "on") -> Iterator[
         yield root
 
 
-@contextmanager
-def theirs(point: Path, *command: Arg) -> Iterator[Path]:
-    run(*command, point)
-    try:
-        yield point
-    finally:
-        run("fusermount3", "-u", point)
-
-
 def peers(corpora: Corpora, source: Path, point: Path) -> dict[str, Mount]:
     """Each caches all that it can, and so, unlike workfs, goes stale when the source changes."""
     lower, work = corpora.scratch("lower"), corpora.scratch("work")
@@ -64,9 +55,9 @@ def peers(corpora: Corpora, source: Path, point: Path) -> dict[str, Mount]:
     mergerfs = "use_ino,cache.files=auto-full,cache.attr=600,cache.entry=600,cache.readdir=true,cache.writeback=true"
     overlay = f"lowerdir={lower},upperdir={source},workdir={work}"
     return {
-        "bindfs": lambda: theirs(point, "bindfs", "--multithreaded", "-o", bindfs, source),
-        "mergerfs": lambda: theirs(point, "mergerfs", "-o", mergerfs, source),
-        "fuse-overlayfs": lambda: theirs(point, "fuse-overlayfs", "-o", overlay),
+        "bindfs": lambda: peer_mounted(point, "bindfs", "--multithreaded", "-o", bindfs, source),
+        "mergerfs": lambda: peer_mounted(point, "mergerfs", "-o", mergerfs, source),
+        "fuse-overlayfs": lambda: peer_mounted(point, "fuse-overlayfs", "-o", overlay),
     }
 
 

@@ -114,3 +114,12 @@ def mounted(source: Path, point: Path | None = None, *options: str) -> Iterator[
         yield point or source
     finally:
         run("workfs", "unmount", point or source)
+
+
+@contextmanager
+def peer_mounted(point: Path, *command: Arg) -> Iterator[Path]:
+    run(*command, point)
+    try:
+        yield point
+    finally:
+        run("fusermount3", "-u", point)
