@@ -110,9 +110,11 @@ impl Core {
             .map(|caller| self.writers.describe(caller))
             .or_else(last);
         let path = self.nodes.lock().path(handle.ino);
-        let result = self.credited(path.as_ref(), writer, change)?;
+        let result = self.credited(path.as_ref(), writer.clone(), change)?;
         if let Ok(stat) = Stat::of(&handle.fd) {
             self.own_change(handle.ino, &stat);
+            // Or closing would take this for a write by kernel passthrough, and credit the opener.
+            handle.inode.state.lock().writer = writer.map(|writer| (writer, stat.stamp()));
         }
         Ok(result)
     }
