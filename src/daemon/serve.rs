@@ -64,9 +64,7 @@ impl Daemon {
     pub fn start(order: &Order, to_file: bool) -> Result<Self> {
         let events = crossbeam_channel::unbounded();
         stop_on_signals(events.0.clone())?;
-        // Two commands at once must not both find a source unmounted.
-        let turn = control::directory()?;
-        turn.lock()?;
+        let _turn = control::take_turn()?;
         let mut plan = Plan::new(order)?;
         let source = Source::open(&plan.source)?;
         check_device()?;
@@ -136,8 +134,12 @@ impl Daemon {
             });
         }
         let mut leases = 0_usize;
+        // Kept to the end, so that the next mount finds the mount point and the index free.
+        let mut turn;
         let outcome = loop {
-            match self.events.1.recv().expect("we hold a sender") {
+            let event = self.events.1.recv().expect("we hold a sender");
+            turn = control::take_turn();
+            match event {
                 Event::Ended(outcome) => {
                     break outcome.context("the connection to the kernel failed");
                 }
@@ -159,11 +161,12 @@ impl Daemon {
                     Err(error) => drop(reply.send(Err(error))),
                 },
             }
+            drop(turn);
         };
         if let Served::Archive(filesystem) = &self.served {
             filesystem.detach();
         }
-        drop(self.listener);
+        drop((self.listener, self.plan));
         self.engine.close();
         log::info!("unmounted {}", self.mount.point.display());
         outcome

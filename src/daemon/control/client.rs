@@ -9,10 +9,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{RecvFlags, recv};
 use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::de::DeserializeOwned;
 
-use super::{Call, RESULT, Report, address, directory, directory_path, read_frame};
+use super::{Call, RESULT, Report, address, directory_path, read_frame, take_turn};
 use crate::daemon::table::{Mount, mounts};
 use crate::query::{Outcome, Request};
 use crate::{Context, Error, Result};
@@ -30,7 +31,11 @@ pub fn ask(source: &Path, request: &Request, out: &mut dyn Write) -> Result<Opti
         .iter()
         .filter_map(|mount| Client::connect(mount).ok())
     {
-        if let Some(outcome) = client.call(&Call::Query(request.clone()), out)? {
+        // A daemon that is dying still takes calls. Until it has begun, another can answer.
+        if client.send(&Call::Query(request.clone())).is_ok()
+            && client.begins_to_answer()
+            && let Some(outcome) = client.receive(out)?
+        {
             return Ok(Some(outcome));
         }
     }
@@ -41,7 +46,7 @@ pub fn ask(source: &Path, request: &Request, out: &mut dyn Write) -> Result<Opti
 pub fn report(mount: &Mount) -> Result<Report> {
     let client = Client::connect(mount)?;
     client.stream.set_read_timeout(Some(PATIENCE))?;
-    client.call(&Call::Report, &mut io::sink())
+    client.call(&Call::Report)
 }
 
 /// A connection, which serves for one call.
@@ -63,7 +68,7 @@ impl Client {
 
     /// Waits for mounts that are being made, whose sockets come last. `None` if there is no socket.
     pub fn connect_when_started(mount: &Mount) -> Result<Option<Self>> {
-        directory()?.lock()?;
+        take_turn()?;
         match Self::connect(mount) {
             Ok(client) => Ok(Some(client)),
             Err(_) if mounts()?.iter().any(|now| now.device == mount.device) => Ok(None),
@@ -77,7 +82,7 @@ impl Client {
         let patience = force.then_some(PATIENCE);
         self.follow_daemon()?;
         self.stream.set_read_timeout(patience)?;
-        let outcome = self.call(&Call::Unmount { force }, &mut io::sink());
+        let outcome = self.call(&Call::Unmount { force });
         let outcome = self.or_exit(outcome, patience);
         if let (Err(error), Some(daemon)) = (&outcome, &self.daemon)
             && error.errno() == libc::ETIMEDOUT
@@ -90,7 +95,7 @@ impl Client {
     /// Keeps a temporary mount for as long as this connection lasts.
     pub fn hold(mut self) -> Result<Self> {
         self.follow_daemon()?;
-        match self.call(&Call::Hold, &mut io::sink()) {
+        match self.call(&Call::Hold) {
             Ok(()) => Ok(self),
             // It is ending, and its source is free once it has.
             Err(error) => self.or_exit(Err(error.clone()), None).and(Err(error)),
@@ -130,11 +135,20 @@ impl Client {
         }
     }
 
-    fn call<T: DeserializeOwned>(&self, call: &Call, out: &mut dyn Write) -> Result<T> {
+    fn call<T: DeserializeOwned>(&self, call: &Call) -> Result<T> {
+        self.send(call)?;
+        self.receive(&mut io::sink())
+    }
+
+    fn send(&self, call: &Call) -> Result<()> {
         let mut line = serde_json::to_vec(call)?;
         line.push(b'\n');
-        (&self.stream).write_all(&line).map_err(lost)?;
-        self.receive(out)
+        (&self.stream).write_all(&line).map_err(lost)
+    }
+
+    fn begins_to_answer(&self) -> bool {
+        let peek = || recv(&self.stream, &mut [0], RecvFlags::PEEK);
+        matches!(rustix::io::retry_on_intr(peek), Ok((1, _)))
     }
 
     fn receive<T: DeserializeOwned>(&self, out: &mut dyn Write) -> Result<T> {

@@ -53,10 +53,17 @@ pub struct Report {
 }
 
 /// The directory of the sockets, made if need be.
-pub fn directory() -> Result<File> {
+fn directory() -> Result<File> {
     let path = directory_path()?;
     dirs::create_private(&path)?;
     File::open(&path).with_context(|| format!("cannot open {}", path.display()))
+}
+
+/// Waits until no other process is mounting or unmounting, and keeps them out until it is dropped.
+pub fn take_turn() -> Result<File> {
+    let directory = directory()?;
+    directory.lock()?;
+    Ok(directory)
 }
 
 fn directory_path() -> Result<PathBuf> {
