@@ -85,7 +85,8 @@ fn a_reused_inode_is_no_rename() {
 #[test]
 fn a_save_is_one_change_wherever_its_steps_are_seen() {
     let new = Some(state(2, "new"));
-    let ways: [&[&[(&str, Option<State>)]]; 5] = [
+    type Round<'a> = &'a [(&'a str, Option<State>)];
+    let ways: [&[Round]; 5] = [
         &[&[("a", new), ("sedX", None)]],
         &[&[("sedX", new)], &[("sedX", None), ("a", new)]],
         &[
