@@ -30,8 +30,9 @@ def make_source(corpora: Corpora) -> Path:
         repository = source / "repository"
         repository.mkdir()
         run("cp", "-a", *(corpora.tree() / name for name in READ), repository)
+        settings = ("user.name=bench", "user.email=bench@example.com", "gc.auto=0", "maintenance.auto=false")
         for command in (["init"], ["add", "--force", "."], ["commit", "-m", "All"], ["gc"]):
-            run("git", "-C", repository, "-c", "user.name=bench", "-c", "user.email=bench@example.com", *command)
+            run("git", "-C", repository, *(part for setting in settings for part in ("-c", setting)), *command)
         run("dd", "if=/dev/urandom", f"of={source}/large", "bs=1M", "count=1024")
 
     return corpora.made("files", make)
