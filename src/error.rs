@@ -30,6 +30,11 @@ impl Error {
         Self::new(libc::EINVAL, message)
     }
 
+    /// Nothing has the name that was asked for: `ENOENT`.
+    pub fn not_found() -> Self {
+        rustix::io::Errno::NOENT.into()
+    }
+
     /// A failure with no better errno than `EIO`.
     pub fn other(message: impl Display) -> Self {
         Self::new(libc::EIO, message.to_string())

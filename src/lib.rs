@@ -45,6 +45,8 @@ pub mod tree;
 
 mod workspace;
 
+mod mounts;
+
 pub mod archive;
 mod extract;
 

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
+use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use serde::{Deserialize, Serialize};
 
 use crate::escape::Escaped;
@@ -148,6 +149,19 @@ impl fmt::Display for RelPath {
 impl fmt::Debug for RelPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.as_bstr().fmt(f)
+    }
+}
+
+/// A path is SQL text with exactly its bytes.
+impl ToSql for RelPath {
+    fn to_sql(&self, place: Assign) -> rusqlite::Result<()> {
+        ValueRef::Text(self.as_bytes()).to_sql(place)
+    }
+}
+
+impl FromSql for RelPath {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        Self::new(value.as_bytes()?).map_err(FromSqlError::other)
     }
 }
 

@@ -131,11 +131,10 @@ impl Side {
 /// Whether `entry` is one of the views that an in-place mount shows in an `indexes/`.
 fn is_in_mounted_indexes(root: &Path, entry: &RelPath) -> bool {
     let device = |path: &Path| rustix::fs::stat(path).map(|stat| stat.st_dev).ok();
-    entry.names().nth_back(1) == Some(b"indexes") && {
+    entry.names().nth_back(1) == Some(crate::workspace::INDEXES.as_bytes()) && {
         let indexes = root.join(entry.parent().unwrap_or_default().as_path());
-        rustix::fs::statfs(&indexes)
-            .is_ok_and(|fs| fs.f_type as u64 == libc::FUSE_SUPER_MAGIC as u64)
-            && device(&indexes) != device(&indexes.join(".."))
+        device(&indexes) != device(&indexes.join(".."))
+            && device(&indexes).is_some_and(crate::mounts::is_workfs)
     }
 }
 

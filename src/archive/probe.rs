@@ -2,8 +2,6 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::AsRawFd;
-use std::path::PathBuf;
 
 use rustix::fs::MemfdFlags;
 
@@ -25,7 +23,7 @@ pub fn archive(bytes: &[u8]) {
     let file = rustix::fs::memfd_create("archive", MemfdFlags::CLOEXEC).expect("memory is at hand");
     let file = File::from(file);
     (&file).write_all(bytes).expect("memory is at hand");
-    let path = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    let path = crate::tree::proc_path(&file);
     let passes = inspect(&path, Depth::Content, &Job::default()).is_ok();
     let Ok(archive) = Archive::open(&path) else {
         return assert!(!passes, "what passes inspection can be opened");

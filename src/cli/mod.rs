@@ -9,11 +9,14 @@ mod report;
 mod target;
 mod workspace;
 
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
 use crate::Result;
+use crate::escape::Escaped;
 
 const ABOUT: &str =
     "Mount an AI agent's workspace or .work archive, and search it through indexes/.
@@ -62,6 +65,14 @@ impl Exit {
             Self::Negative
         }
     }
+
+    /// The same, once the reasons were `printed`. `| head` must not turn a verdict into success.
+    fn verdict(positive: bool, printed: io::Result<()>) -> Result<Self> {
+        match printed {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(Self::success_if(positive)),
+        }
+    }
 }
 
 /// Runs the command in the process's arguments. Only this function picks the exit status.
@@ -74,7 +85,7 @@ pub fn main() -> ExitCode {
         // The reader has what it wanted, as with `| head`.
         Err(error) if error.errno() == libc::EPIPE => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("workfs: {error}");
+            say(error);
             ExitCode::from(2)
         }
     }
@@ -89,4 +100,17 @@ fn run(command: Command) -> Result<Exit> {
         Command::Archive(command) => command.run(),
         Command::Manual(command) => command.run(),
     }
+}
+
+/// Writes one line to stderr. Whatever names it holds cannot command the terminal.
+fn say(text: impl Display) {
+    let _ = writeln!(
+        io::stderr(),
+        "workfs: {}",
+        Escaped(text.to_string().as_bytes())
+    );
+}
+
+fn count(number: u64, one: &str, many: &str) -> String {
+    format!("{number} {}", if number == 1 { one } else { many })
 }

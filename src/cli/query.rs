@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 
-use super::Exit;
 use super::target::{SourceArg, Target, text_format};
+use super::{Exit, count, say};
 use crate::engine::Status;
 use crate::query::{Format, Grep, Question, Search};
 use crate::source::Source;
@@ -171,14 +171,16 @@ fn update(target: &Target, rebuild: bool) -> Result<Exit> {
     writeln!(
         stdout(),
         "{} indexed, {skipped} skipped; the index takes {}",
-        count(files, "file"),
+        count(files, "file", "files"),
         ByteSize(index_bytes)
     )?;
     if unreadable > 0 {
-        eprintln!("workfs: {unreadable} unreadable; see indexes/views/skipped.txt");
+        say(format_args!(
+            "{unreadable} unreadable; see indexes/views/skipped.txt"
+        ));
     }
     if let Some(error) = error {
-        eprintln!("workfs: {error}");
+        say(error);
     }
     Ok(Exit::Success)
 }
@@ -198,15 +200,11 @@ fn clean(source: Option<PathBuf>) -> Result<Exit> {
         }
     };
     for source in &cleaned.in_use {
-        eprintln!(
-            "workfs: kept the index of {}, which is in use; unmount it first",
+        say(format_args!(
+            "kept the index of {}, which is in use; unmount it first",
             source.display()
-        );
+        ));
     }
     writeln!(stdout(), "freed {}", ByteSize(cleaned.bytes))?;
     Ok(Exit::Success)
-}
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

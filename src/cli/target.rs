@@ -7,12 +7,11 @@ use std::time::Duration;
 use crossbeam_channel::RecvTimeoutError;
 use tempfile::SpooledTempFile;
 
-use super::{Exit, progress};
+use super::{Exit, progress, say};
 use crate::engine::{Engine, Mode};
-use crate::escape::Escaped;
 use crate::query::{self, Format, Outcome, Question, Request, Style};
 use crate::source::Source;
-use crate::{Cancel, Context, Error, Result, daemon, workspace};
+use crate::{Cancel, Context, Error, Result, daemon, mounts, workspace};
 
 /// An answer beyond this size waits in an unlinked file.
 const IN_MEMORY: usize = 16 << 20;
@@ -41,7 +40,7 @@ impl SourceArg {
             return Target::at(source);
         }
         let cwd = std::env::current_dir().context("cannot find the current directory")?;
-        let mount = daemon::mount_around(&cwd);
+        let mount = mounts::around(&cwd);
         let workspace = || {
             workspace::enclosing(&cwd)
                 .or_else(|| Some(workspace::locate(&cwd)).filter(|dir| *dir != cwd))
@@ -66,12 +65,12 @@ impl Target {
     pub fn at(path: &Path) -> Result<Self> {
         let located = workspace::locate(path);
         if located != path {
-            eprintln!("workfs: using {}", located.display());
+            say(format_args!("using {}", located.display()));
         }
         let root = located
             .canonicalize()
             .with_context(|| format!("cannot open {}", path.display()))?;
-        let mount = daemon::mount_around(&root).filter(|mount| mount.root == root);
+        let mount = mounts::around(&root).filter(|mount| mount.root == root);
         Ok(Self {
             source: mount.map_or_else(|| root.clone(), |mount| mount.source),
             root,
@@ -85,9 +84,7 @@ impl Target {
             Format::Terminal => self.ask(question, format, &mut anstream::stdout().lock())?,
             _ => self.ask(question, format, &mut io::stdout().lock())?,
         };
-        for note in &outcome.notes {
-            eprintln!("workfs: {}", Escaped(note.as_bytes()));
-        }
+        outcome.notes.iter().for_each(say);
         Ok(Exit::success_if(outcome.found))
     }
 
@@ -117,7 +114,7 @@ impl Target {
     }
 
     fn mount_progress(&self) -> Option<(u64, u64)> {
-        let mount = daemon::mounts()
+        let mount = mounts::ours()
             .ok()?
             .into_iter()
             .find(|mount| mount.source == self.source)?;

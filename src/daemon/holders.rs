@@ -6,15 +6,15 @@ use std::path::Path;
 use bstr::ByteSlice;
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
-use super::table::{self, Device, Mount};
 use crate::escape::Escaped;
+use crate::mounts::{self, Device, Mount};
 
 /// How many are named.
 const SHOWN: usize = 8;
 
 /// The processes and mounts that use `mount`, such as `vim (pid 4021), bash (pid 3977)`.
 pub fn describe(mount: &Mount) -> String {
-    let rows = table::rows().unwrap_or_default().into_iter();
+    let rows = mounts::rows().unwrap_or_default().into_iter();
     let mut holders: Vec<String> = rows
         .filter(|row| row.point != mount.point && row.point.starts_with(&mount.point))
         .map(|row| format!("the mount on {}", row.point.display()))

@@ -7,7 +7,7 @@ use std::process::{ChildStdin, Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::{Mode, Order};
+use super::order::{Mode, Order};
 use crate::{Context, Error, Result};
 
 /// A mount that has just become usable.

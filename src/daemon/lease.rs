@@ -9,10 +9,9 @@ use rustix::fs::Access;
 
 use super::control::Client;
 use super::launch::launch;
-use super::plan::{Options, Order};
-use super::table::{mount_around, mounts};
-use crate::projection::DIR_NAME;
-use crate::{Context, Error, Result};
+use super::order::{Options, Order};
+use crate::workspace::INDEXES;
+use crate::{Context, Error, Result, mounts};
 
 /// Another command may mount or unmount the source between any two of our steps.
 const TRIES: usize = 20;
@@ -41,7 +40,7 @@ impl Lease {
 
     fn try_take(source: &Path) -> Result<Self> {
         // A directory has one mount at a time. An archive may be another by now.
-        let running = mounts()?
+        let running = mounts::ours()?
             .into_iter()
             .find(|mount| mount.source == source && source.is_dir());
         if let Some(mount) = running.filter(|mount| !mount.is_dead()) {
@@ -72,7 +71,7 @@ impl Lease {
         let (started, _stdin) =
             launch(&order).inspect_err(|_| drop(order.point.as_ref().map(fs::remove_dir)))?;
         let root = PathBuf::from(started.root);
-        let client = mount_around(&root).and_then(|mount| Client::connect(&mount).ok());
+        let client = mounts::around(&root).and_then(|mount| Client::connect(&mount).ok());
         let client =
             client.ok_or_else(|| Error::new(libc::ECONNRESET, "the mount was removed at once"))?;
         Ok(Self {
@@ -93,7 +92,7 @@ impl Lease {
 fn fits_in_place(source: &Path) -> bool {
     let is_writable =
         |dir: &Path| dir.is_dir() && rustix::fs::access(dir, Access::WRITE_OK).is_ok();
-    let indexes = source.join(DIR_NAME);
+    let indexes = source.join(INDEXES);
     match fs::symlink_metadata(&indexes) {
         Ok(found) => found.is_dir() && is_writable(&indexes),
         Err(_) => is_writable(source),

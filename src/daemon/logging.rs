@@ -10,7 +10,7 @@ use crate::source::Source;
 use crate::{Context, Result, dirs};
 
 /// A log that has grown beyond this starts again.
-const LIMIT: u64 = 4 << 20;
+const LIMIT: i64 = 4 << 20;
 
 /// Starts the log, and gives its path if it is a file. Panics go there too.
 pub fn start(source: &Source, to_file: bool) -> Result<Option<PathBuf>> {
@@ -26,20 +26,22 @@ pub fn start(source: &Source, to_file: bool) -> Result<Option<PathBuf>> {
         let file = File::options().create(true).append(true).open(&path);
         let file = file.with_context(|| format!("cannot write {}", path.display()))?;
         rustix::stdio::dup2_stderr(&file)?;
-        builder.target(Target::Pipe(Box::new(Bounded(file))));
+        builder.target(Target::Pipe(Box::new(BoundedStderr)));
     }
     builder.init();
     Ok(path)
 }
 
-struct Bounded(File);
+/// Stderr is the one descriptor that every thread has: see the passthrough's herald.
+struct BoundedStderr;
 
-impl Write for Bounded {
+impl Write for BoundedStderr {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if self.0.metadata()?.len() > LIMIT {
-            self.0.set_len(0)?;
+        let mut log = io::stderr();
+        if rustix::fs::fstat(&log)?.st_size > LIMIT {
+            rustix::fs::ftruncate(&log, 0)?;
         }
-        self.0.write(line)
+        log.write(line)
     }
 
     fn flush(&mut self) -> io::Result<()> {

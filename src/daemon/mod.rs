@@ -4,19 +4,20 @@
 //! daemon listens on a socket that is named after its mount's device.
 
 mod control;
+mod event;
 mod holders;
 mod launch;
 mod lease;
 mod logging;
+mod order;
 mod plan;
+mod release;
 mod serve;
-mod table;
 mod unmount;
 
 pub(crate) use control::{Report, ask, report};
 pub(crate) use launch::{Started, announce, launch, leave_terminal};
 pub(crate) use lease::Lease;
-pub(crate) use plan::{Mode, Options, Order};
+pub(crate) use order::{Mode, Options, Order};
 pub(crate) use serve::Daemon;
-pub(crate) use table::{Mount, mount_around, mounts};
 pub(crate) use unmount::unmount;

@@ -1,52 +1,14 @@
 //! What is to be mounted where, and is that safe?
 
-use std::fmt;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
-use super::table::{self, mount_around, resolve};
-use super::unmount::detach;
-use crate::projection::DIR_NAME;
+use super::order::{Mode, Order};
+use super::release::detach;
+use crate::mounts::{self, resolve};
+use crate::workspace::INDEXES;
 use crate::{Context, Error, Result, dirs, workspace};
-
-/// A mount as the user asked for it.
-#[derive(Clone, Debug)]
-pub struct Order {
-    pub source: PathBuf,
-    pub point: Option<PathBuf>,
-    pub options: Options,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Options {
-    pub read_only: bool,
-    pub allow_other: bool,
-    pub strict: bool,
-    pub no_exec: bool,
-    /// It goes with its last lease, and its mount point with it.
-    pub temporary: bool,
-}
-
-/// What a mount shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Mode {
-    /// Only `indexes/`, inside the directory itself.
-    InPlace,
-    /// A directory's files with `indexes/`.
-    Full,
-    /// An archive's files with `indexes/`.
-    Archive,
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
 
 /// An order that was checked. Its paths are canonical.
 pub struct Plan {
@@ -98,7 +60,7 @@ fn find_source(order: &Order, notes: &mut Vec<String>) -> Result<PathBuf> {
         .with_context(|| format!("cannot open {}", order.source.display()))?;
     let point = order.point.as_deref().and_then(|point| resolve(point).ok());
     let inner = given.join(workspace::DIR_NAME);
-    for mount in table::mounts()? {
+    for mount in mounts::ours()? {
         let is_in_the_way = [&given, &inner]
             .into_iter()
             .any(|path| [&mount.source, &mount.root].contains(&path))
@@ -124,7 +86,7 @@ fn find_source(order: &Order, notes: &mut Vec<String>) -> Result<PathBuf> {
         ));
     }
     let located = resolve(&located)?;
-    let mount = mount_around(&located).filter(|mount| mount.root == located);
+    let mount = mounts::around(&located).filter(|mount| mount.root == located);
     Ok(mount.map_or(located, |mount| mount.source))
 }
 
@@ -140,7 +102,7 @@ fn place(order: &Order, source: &Path) -> Result<(Point, Mode)> {
     if !kind.is_dir() {
         return Err(Error::invalid("it is neither a directory nor a .work file"));
     }
-    if let Some(mount) = table::mounts()?
+    if let Some(mount) = mounts::ours()?
         .into_iter()
         .find(|mount| mount.source == source)
     {
@@ -150,7 +112,7 @@ fn place(order: &Order, source: &Path) -> Result<(Point, Mode)> {
             format!("it is already mounted on {point}; use that, or run: workfs unmount {point}"),
         ));
     }
-    let indexes = source.join(DIR_NAME);
+    let indexes = source.join(INDEXES);
     let point = match &order.point {
         Some(point) => Point::at(point)?,
         None => Point::at(&indexes).map_err(|error| {
@@ -239,7 +201,7 @@ impl Point {
     /// Fails unless it is a directory on which no workfs is mounted.
     fn vacant(self) -> Result<Self> {
         let shown = self.path.display();
-        let top = table::rows()?
+        let top = mounts::rows()?
             .into_iter()
             .rfind(|row| row.point == self.path);
         if let Some(mount) = top.and_then(|row| row.mount) {

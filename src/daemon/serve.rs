@@ -13,33 +13,20 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::control::{self, Listener, Service};
+use super::event::Event;
 use super::launch::Started;
-use super::plan::{Mode, Options, Order, Plan};
-use super::table::{self, Mount};
-use super::{logging, unmount};
+use super::order::{Mode, Options, Order};
+use super::plan::Plan;
+use super::{logging, release};
 use crate::engine::{self, Engine};
 use crate::fs::indexes::{Indexes, Placement};
 use crate::fs::passthrough::{self, Caches, Passthrough};
 use crate::fs::{ArchiveFs, THREADS};
-use crate::projection::{DIR_NAME, Projection};
+use crate::mounts::{self, Mount};
+use crate::projection::Projection;
 use crate::source::Source;
+use crate::workspace::INDEXES;
 use crate::{Context, Error, RelPath, Result};
-
-/// What the daemon's main thread waits for.
-pub enum Event {
-    /// Someone else unmounted it.
-    Ended(io::Result<()>),
-    /// It is to go, even if it is in use.
-    Stop,
-    /// It is to go unless it is in use.
-    Unmount(Sender<Result<()>>),
-    /// A lease begins. The reply says that it did.
-    Hold(Sender<()>),
-    /// A lease ends. The reply says that the mount stays.
-    LetGo(Sender<()>),
-    /// The command that launched a temporary mount has its lease, or has died.
-    Launched,
-}
 
 /// A mount that is being served. Only one can run in a process, which then ends.
 pub struct Daemon {
@@ -78,15 +65,16 @@ impl Daemon {
         // A daemon must not keep the directory that it was started in busy.
         std::env::set_current_dir("/")?;
         allow_many_files()?;
+        engine::limit_hoarding();
 
         if let Some(tree) = source.dir().filter(|_| plan.mode == Mode::InPlace) {
-            tree.pin(&RelPath::root().join(DIR_NAME))?;
+            tree.pin(&RelPath::root().join(INDEXES))?;
         }
         let engine = Engine::start(source, engine::Mode::Live);
         let (what, point) = (plan.source.display(), plan.point.path.display());
         let served = serve(&plan, order.options, &engine, &events.0)
             .with_context(|| format!("cannot mount {what} on {point}"))?;
-        let listening = table::mounts().and_then(|mounts| {
+        let listening = mounts::ours().and_then(|mounts| {
             let mount = mounts
                 .into_iter()
                 .rfind(|mount| mount.point == plan.point.path);
@@ -101,7 +89,7 @@ impl Daemon {
             Ok((Listener::start(&mount, service)?, mount))
         });
         let (listener, mount) =
-            listening.inspect_err(|_| drop(unmount::detach(&plan.point.path)))?;
+            listening.inspect_err(|_| drop(release::detach(&plan.point.path)))?;
         log::info!("mounted {what} on {point} ({})", plan.mode);
         Ok(Self {
             plan,
@@ -178,14 +166,14 @@ impl Daemon {
             Served::InPlace | Served::Archive(_) => None,
         };
         // The mount point may have been moved, or detached and given to another mount.
-        let mounts = table::mounts()?;
+        let mounts = mounts::ours()?;
         let Some(Mount { point, .. }) = mounts
             .iter()
             .find(|mount| mount.device == self.mount.device)
         else {
             return Ok(());
         };
-        match unmount::release(point) {
+        match release::release(point) {
             Err(error) if even_if_busy => {
                 log::warn!("detaching {}: {error}", point.display());
                 // Pages that were written through a mapping may not have reached us yet.
@@ -193,7 +181,7 @@ impl Daemon {
                 {
                     log::warn!("cannot flush {}: {error}", point.display());
                 }
-                unmount::detach(point)
+                release::detach(point)
             }
             done => done,
         }
@@ -282,7 +270,7 @@ fn serve(
     }
     caches
         .start(notifier, point)
-        .inspect_err(|_| drop(unmount::detach(point)))?;
+        .inspect_err(|_| drop(release::detach(point)))?;
     Ok(Served::Full(caches))
 }
 
@@ -297,8 +285,8 @@ fn config(plan: &Plan, options: Options) -> Config {
     ];
     let mut config = Config::default();
     config.mount_options = vec![
-        MountOption::FSName(table::name_of(&plan.source, plan.mode == Mode::InPlace)),
-        MountOption::Subtype(table::SUBTYPE.into()),
+        MountOption::FSName(mounts::name_of(&plan.source, plan.mode == Mode::InPlace)),
+        MountOption::Subtype(mounts::SUBTYPE.into()),
         MountOption::NoSuid,
         MountOption::NoDev,
     ];

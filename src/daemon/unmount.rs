@@ -1,14 +1,11 @@
 //! Taking a mount away: through its daemon if that runs, and directly if not.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
-
-use rustix::io::Errno;
-use rustix::mount::UnmountFlags;
 
 use super::control::Client;
 use super::holders;
-use super::table::{self, Mount, resolve};
+use super::release::{detach, release};
+use crate::mounts::{self, Mount, resolve};
 use crate::{Context, Error, Result, workspace};
 
 /// Unmounts what `path` names: a mount point, a source, or the project around one. Returns once
@@ -20,7 +17,7 @@ pub fn unmount(path: &Path, force: bool) -> Result<()> {
         Some(client) => match client.unmount(force) {
             // It was stuck and has been killed, perhaps before it had unmounted.
             Err(error) if error.errno() == libc::ETIMEDOUT => {
-                let is_left = table::mounts()?
+                let is_left = mounts::ours()?
                     .iter()
                     .any(|left| left.device == mount.device);
                 if is_left {
@@ -50,7 +47,7 @@ pub fn unmount(path: &Path, force: bool) -> Result<()> {
 fn find(path: &Path) -> Result<Mount> {
     // A source that was moved or removed is still known by its old path.
     let path = resolve(path).or_else(|_| std::path::absolute(path))?;
-    let mounts: Vec<Mount> = table::rows()?
+    let mounts: Vec<Mount> = mounts::rows()?
         .into_iter()
         .filter_map(|row| row.mount)
         .collect();
@@ -82,36 +79,5 @@ fn find(path: &Path) -> Result<Mount> {
                 points.join(" and ")
             )))
         }
-    }
-}
-
-/// Unmounts `point`, or fails with `EBUSY`.
-pub fn release(point: &Path) -> Result<()> {
-    umount(point, UnmountFlags::empty(), "-u")
-}
-
-/// Takes the mount on `point` out of the tree at once, even if it is in use.
-pub fn detach(point: &Path) -> Result<()> {
-    umount(point, UnmountFlags::DETACH, "-uz")
-}
-
-fn umount(point: &Path, flags: UnmountFlags, helper_flags: &str) -> Result<()> {
-    match rustix::mount::unmount(point, flags | UnmountFlags::NOFOLLOW) {
-        Err(Errno::PERM) => {}
-        done => return Ok(done?),
-    }
-    // An ordinary user goes through the setuid helper, which tells its errno only in words.
-    let mut helper = Command::new("fusermount3");
-    let output = helper
-        .args([helper_flags, "--"])
-        .arg(point)
-        .env("LC_ALL", "C")
-        .output();
-    let output = output.context("cannot run fusermount3, from the fuse3 package")?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    match said.trim() {
-        _ if output.status.success() => Ok(()),
-        said if said.ends_with("busy") => Err(Errno::BUSY.into()),
-        said => Err(Error::other(said)),
     }
 }

@@ -67,9 +67,6 @@ pub fn spawn(shared: Arc<Shared>) -> JoinHandle<()> {
 
 impl Worker {
     fn run(mut self) {
-        if self.shared.mode == Mode::Live {
-            memory::limit_hoarding();
-        }
         while let Some(task) = self.next_task() {
             match task {
                 Task::Round(backlog) => self.round(backlog),

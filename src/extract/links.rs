@@ -214,7 +214,7 @@ impl<'a> Origin<'a> {
     fn spare_indexes(&self, mut link: Link) -> Link {
         let in_indexes = |path: &RelPath| {
             let inside = path.below(&self.layout.contract_root).unwrap_or_default();
-            inside == b"indexes" || inside.starts_with(b"indexes/")
+            inside.split_str("/").next() == Some(workspace::INDEXES.as_bytes())
         };
         if link.path.iter().chain(&link.alternative).any(in_indexes) {
             link.within = None;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rusqlite::types::{Assign, ValueRef};
+use rusqlite::types::Assign;
 use rusqlite::{Connection, OpenFlags, Row, ToSql, params};
 
 use super::entry::{Coverage, Entry, Piece};
@@ -38,19 +38,6 @@ const KINDS: [(Kind, &str); 4] = [
     (Kind::Symlink, "symlink"),
     (Kind::Special, "special"),
 ];
-
-/// A path is SQL text with exactly its bytes.
-impl ToSql for RelPath {
-    fn to_sql(&self, place: Assign) -> rusqlite::Result<()> {
-        ValueRef::Text(self.as_bytes()).to_sql(place)
-    }
-}
-
-impl rusqlite::types::FromSql for RelPath {
-    fn column_result(value: ValueRef<'_>) -> rusqlite::types::FromSqlResult<Self> {
-        Self::new(value.as_bytes()?).map_err(rusqlite::types::FromSqlError::other)
-    }
-}
 
 impl ToSql for LinkKind {
     fn to_sql(&self, place: Assign) -> rusqlite::Result<()> {

@@ -72,6 +72,7 @@ impl Scan<'_> {
     /// Everything at and below `tops`, level by level. The root itself is not reported.
     pub fn run(mut self, tops: &[RelPath]) -> Result<Vec<Seen>> {
         let (mut seen, mut level) = (Vec::new(), Vec::new());
+        self.rules.forget_mounts();
         for top in tops {
             match self.tree.stat(top) {
                 Ok(meta) => self.sort(top.clone(), meta, &mut seen, &mut level),
@@ -99,17 +100,7 @@ impl Scan<'_> {
                         self.rules.reload(self.tree, &dir.path, has_rules);
                         for entry in entries {
                             let path = dir.path.join(&entry.name);
-                            if entry.name == b"indexes" && entry.meta.dev != dir.meta.dev {
-                                let left_out =
-                                    Some((Coverage::Skipped, "another mount's indexes".into()));
-                                seen.push(Seen {
-                                    path,
-                                    meta: entry.meta,
-                                    left_out,
-                                });
-                            } else {
-                                self.sort(path, entry.meta, &mut seen, &mut level);
-                            }
+                            self.sort(path, entry.meta, &mut seen, &mut level);
                         }
                     }
                     Err(error) if dir.path.is_root() => {

@@ -7,9 +7,10 @@ use bstr::ByteSlice;
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::RelPath;
 use crate::source::Source;
 use crate::tree::{Kind, Meta, Tree};
+use crate::workspace::INDEXES;
+use crate::{RelPath, mounts};
 
 /// Names more things to skip, in the syntax of `.gitignore`. That file itself is not consulted,
 /// since private memory is often kept out of git and must still be found.
@@ -39,16 +40,30 @@ fn is_editor_file(name: &[u8]) -> bool {
 pub struct Rules {
     excluded: Vec<(RelPath, &'static str)>,
     ignore_files: HashMap<RelPath, Gitignore>,
+    own_device: Option<u64>,
+    /// Whether each other device is a workfs mount.
+    mounts: HashMap<u64, bool>,
 }
 
 impl Rules {
     pub fn new(source: &Source, contract_root: &RelPath) -> Self {
         let mut excluded = source.excluded();
-        excluded.push((contract_root.join("indexes"), "reserved for indexes"));
+        excluded.push((contract_root.join(INDEXES), "reserved for indexes"));
         Self {
             excluded,
             ignore_files: HashMap::new(),
+            own_device: source
+                .tree()
+                .stat(&RelPath::root())
+                .ok()
+                .map(|root| root.dev),
+            mounts: HashMap::new(),
         }
+    }
+
+    /// A device's number is used again once it is unmounted.
+    pub fn forget_mounts(&mut self) {
+        self.mounts.clear();
     }
 
     /// Takes the `.ignore` of `dir` as it is now, or forgets it.
@@ -69,13 +84,14 @@ impl Rules {
     }
 
     /// Why the entry at `path` is skipped, given that its directory is not.
-    pub fn reason(&self, path: &RelPath, meta: &Meta) -> Option<&'static str> {
+    pub fn reason(&mut self, path: &RelPath, meta: &Meta) -> Option<&'static str> {
         if let Some((_, reason)) = self.excluded.iter().find(|(excluded, _)| excluded == path) {
             return Some(reason);
         }
         let by_name = match meta.kind {
             Kind::Symlink => Some("symlink"),
             Kind::Special => Some("special file"),
+            Kind::Dir if self.is_other_mount(meta.dev) => Some("another workfs mount"),
             Kind::Dir => tool_directory(path.name()),
             Kind::File if path.name() == b".git" => tool_directory(b".git"),
             Kind::File => is_editor_file(path.name()).then_some("editor's swap or backup file"),
@@ -84,6 +100,15 @@ impl Rules {
             self.is_ignored(path, meta.kind == Kind::Dir)
                 .then_some("named in .ignore")
         })
+    }
+
+    /// Such a mount has its own index, views that repeat its text, and changes that raise no event.
+    fn is_other_mount(&mut self, device: u64) -> bool {
+        self.own_device != Some(device)
+            && *self
+                .mounts
+                .entry(device)
+                .or_insert_with(|| mounts::is_workfs(device))
     }
 
     /// The nearest `.ignore` that speaks of the path decides.

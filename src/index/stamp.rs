@@ -5,33 +5,22 @@ use std::hash::{Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::LazyLock;
-use std::time::UNIX_EPOCH;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::tree::Meta;
+use crate::tree::{Meta, has_ticked_since};
 
 /// Stands for a file that must be read again, whatever it looks like.
 pub const UNTRUSTED: i64 = 0;
-
-const SECOND: i128 = 1_000_000_000;
 
 /// The stamp of a file in the source.
 pub fn of_source(meta: &Meta) -> i64 {
     hash((meta.ino, meta.size, meta.mtime_ns, meta.ctime_ns))
 }
 
-/// The stamp to keep for a file that is about to be read. A write in the same tick of the
-/// filesystem's clock would leave the times as they are, so a file that new gets none.
+/// The stamp to keep for a file that is about to be read. One that has only just changed gets none.
 pub fn before_reading(meta: &Meta) -> i64 {
-    let now = UNIX_EPOCH.elapsed().map_or(0, |now| now.as_nanos() as i128);
-    let whole_seconds = meta.ctime_ns % SECOND == 0;
-    let tick = if whole_seconds {
-        2 * SECOND
-    } else {
-        SECOND / 50
-    };
-    if (now - meta.ctime_ns).abs() <= tick {
+    if !has_ticked_since(meta.ctime_ns) {
         return UNTRUSTED;
     }
     of_source(meta)

@@ -57,7 +57,7 @@ impl<'a> Batch<'a> {
         let sql = "INSERT INTO source SELECT ?, ? WHERE NOT EXISTS (SELECT 1 FROM source)";
         Ok(self.db.execute(
             sql,
-            params![text(source.as_os_str().as_bytes()), self.now_ns],
+            params![ValueRef::Text(source.as_os_str().as_bytes()), self.now_ns],
         )? == 1)
     }
 
@@ -70,7 +70,6 @@ impl<'a> Batch<'a> {
     }
 
     pub fn remember(&self, path: &RelPath, now: Option<&State>) -> Result<()> {
-        let path = text(path.as_bytes());
         match now {
             Some(now) => self.run(
                 "REPLACE INTO known VALUES (?, ?, ?, ?)",
@@ -205,7 +204,6 @@ impl<'a> Batch<'a> {
 
     /// If `path` was created a moment ago and nobody has read of it, takes it out of the history.
     fn forget_draft(&self, path: &RelPath) -> Result<bool> {
-        let path = text(path.as_bytes());
         let mut start = self.db.prepare_cached(
             "SELECT id, kind = 'create' AND id > ?2 AND time_ns > ?3 FROM history
              WHERE path = ?1 AND kind != 'change' ORDER BY id DESC LIMIT 1",
@@ -230,14 +228,14 @@ impl<'a> Batch<'a> {
         let mut known = self
             .db
             .prepare_cached("SELECT sha256, ino, mtime_ns FROM known WHERE path = ?")?;
-        Ok(known.query_row([text(path.as_bytes())], state).optional()?)
+        Ok(known.query_row([path], state).optional()?)
     }
 
     fn latest(&self, path: &RelPath) -> Result<Option<Latest>> {
         let mut latest = self.db.prepare_cached(
             "SELECT id, time_ns, kind, before, pid FROM history WHERE path = ? ORDER BY id DESC LIMIT 1",
         )?;
-        let row = latest.query_row([text(path.as_bytes())], |row| {
+        let row = latest.query_row([path], |row| {
             Ok(Latest {
                 id: row.get(0)?,
                 age_ns: self.now_ns - row.get::<_, i64>(1)?,
@@ -256,8 +254,8 @@ impl<'a> Batch<'a> {
             params![
                 self.now_ns,
                 change.kind,
-                text(change.path.as_bytes()),
-                change.old_path.map(|path| text(path.as_bytes())),
+                change.path,
+                change.old_path,
                 change.before.map(|digest| digest.0),
                 change.after.map(|digest| digest.0),
                 writer.and_then(|writer| writer.program.as_deref()),
@@ -297,11 +295,6 @@ fn is_save(path: &RelPath, target: &RelPath, replaced: Option<State>) -> bool {
         || [".tmp", "-tmp", "_tmp", ".temp", ".part"]
             .iter()
             .any(|mark| name.contains_str(mark))
-}
-
-/// Binds bytes as text, though they need not be UTF-8.
-fn text(bytes: &[u8]) -> ValueRef<'_> {
-    ValueRef::Text(bytes)
 }
 
 fn digest(row: &Row, column: usize) -> rusqlite::Result<Option<Digest>> {

@@ -11,7 +11,6 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 
 pub use content::Content;
-use names::not_found;
 use recent::Recent;
 use results::Results;
 
@@ -19,11 +18,8 @@ use crate::engine::Engine;
 use crate::query::reports::{self, Resolved};
 use crate::query::{self, Context, Format, Question, Request, Style};
 use crate::tree::{Kind, Meta};
-use crate::workspace::is_fleet_pi_database;
-use crate::{Cancel, RelPath, Result};
-
-/// The directory's name, at the root of a source.
-pub const DIR_NAME: &str = "indexes";
+use crate::workspace::{INDEXES, is_fleet_pi_database};
+use crate::{Cancel, Error, RelPath, Result};
 
 /// The first line undoes a real `.gitignore`, which would make rg find nothing inside a result.
 /// The second keeps rg out of the views when it starts above them.
@@ -57,7 +53,7 @@ pub enum Node {
     /// A file or symlink of the source, to be shown read-only.
     Source(RelPath, Meta),
     /// Fleet Pi's own database, which passes through. It may not exist yet.
-    Writable(RelPath),
+    Writable,
 }
 
 /// The `indexes/` of one mount. Its methods may wait for as long as the first index takes.
@@ -92,7 +88,7 @@ impl Projection {
             (b"status.json", None) => json(serde_json::to_value(self.engine.status())?),
             (b"health.json", None) => json(self.engine.source().health()?),
             (name, None) if is_fleet_pi_database(name) && self.engine.source().dir().is_some() => {
-                Ok(Node::Writable(in_source(path)))
+                Ok(Node::Writable)
             }
             // Hiding a real file would look like an edit to git.
             (b"README.md", None) => self.real(path).or_else(|_| text(include_str!("README.md"))),
@@ -100,12 +96,12 @@ impl Projection {
             (b".gitignore", None) => self.real(path).or_else(|_| text(GITIGNORE)),
             (b"search", Some(rest)) => {
                 let (results, inner) = self.search(rest, cancel)?;
-                match results.kind(&inner).ok_or_else(not_found)? {
+                match results.kind(&inner).ok_or_else(Error::not_found)? {
                     Kind::Dir => Ok(Node::Dir),
                     _ => {
                         let meta = Some(self.engine.source().tree().stat(&inner)?)
                             .filter(|meta| meta.kind == Kind::File);
-                        Ok(Node::Source(inner, meta.ok_or_else(not_found)?))
+                        Ok(Node::Source(inner, meta.ok_or_else(Error::not_found)?))
                     }
                 }
             }
@@ -195,7 +191,7 @@ impl Projection {
         let meta = self.engine.source().tree().stat(&path)?;
         match meta.kind {
             Kind::Dir => Ok(Node::Dir),
-            Kind::Special => Err(not_found()),
+            Kind::Special => Err(Error::not_found()),
             Kind::File | Kind::Symlink => Ok(Node::Source(path, meta)),
         }
     }
@@ -222,5 +218,5 @@ fn split(path: &RelPath) -> (&[u8], Option<&[u8]>) {
 }
 
 fn in_source(path: &RelPath) -> RelPath {
-    RelPath::root().join(DIR_NAME).join(path)
+    RelPath::root().join(INDEXES).join(path)
 }

@@ -19,25 +19,21 @@ const PROBES: [&str; 8] = [
     "rust-toolchain.toml",
 ];
 
-pub fn not_found() -> Error {
-    rustix::io::Errno::NOENT.into()
-}
-
 /// The query that a name in `search/` asks.
 pub fn search_query(name: &[u8]) -> Result<String> {
     if is_hidden(name) || PROBES.iter().any(|probe| probe.as_bytes() == name) {
-        return Err(not_found());
+        return Err(Error::not_found());
     }
     decode(name)
 }
 
 /// The question that `name` asks in the directory `dir`, and the format of its answer.
 pub fn question(dir: &[u8], name: &[u8]) -> Result<(Question, Format)> {
-    let (text, suffix) = name.rsplit_once_str(".").ok_or_else(not_found)?;
+    let (text, suffix) = name.rsplit_once_str(".").ok_or_else(Error::not_found)?;
     let is_wildcard = dir == b"grep" && matches!(text, [b'.', b'*' | b'+', ..]);
     // `s.NAME` is where SCCS, and so Emacs and make, look for a file's history.
     if (is_hidden(name) && !is_wildcard) || name.starts_with(b"s.") {
-        return Err(not_found());
+        return Err(Error::not_found());
     }
     let search = |query| {
         Question::Search(Search {
@@ -60,7 +56,7 @@ pub fn question(dir: &[u8], name: &[u8]) -> Result<(Question, Format)> {
         ),
         (b"sql", b"csv") => (sql, Format::Text),
         (b"sql", b"jsonl") => (sql, Format::Json),
-        _ => return Err(not_found()),
+        _ => return Err(Error::not_found()),
     };
     Ok((ask(decode(text)?), format))
 }

@@ -50,7 +50,7 @@ impl DirTree {
     /// A path that reaches the directory even if it is mounted over, for calls that take no
     /// descriptor, such as adding an inotify watch.
     pub fn proc_path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.root.as_raw_fd()).into()
+        proc_path(&self.root)
     }
 
     /// Opens `path` without following any symlink: `ELOOP` if one is on the way.
@@ -94,7 +94,30 @@ fn open_beneath(
     }
     let path = if path.is_empty() { b"." } else { path };
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-    rustix::fs::openat2(dir, path, flags | OFlags::CLOEXEC, mode, resolve)
+    let open = |flags| rustix::fs::openat2(dir, path, flags | OFlags::CLOEXEC, mode, resolve);
+    match open(flags) {
+        // `NONBLOCK` is meant for FIFOs. A lease on a regular file, as Samba takes, is waited for.
+        Err(Errno::AGAIN) => {
+            let file = open(OFlags::PATH)?;
+            match Meta::from(&rustix::fs::fstat(&file)?).kind {
+                Kind::File => reopen(file, flags - OFlags::NONBLOCK),
+                _ => Err(Errno::AGAIN),
+            }
+        }
+        opened => opened,
+    }
+}
+
+/// A path to an open file, for calls that take no `O_PATH` descriptor. It leads to a symlink
+/// itself, never to its target.
+pub fn proc_path(file: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+}
+
+/// Opens the same file anew, whatever has become of its name.
+pub fn reopen(file: impl AsFd, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    let flags = (flags - OFlags::NOFOLLOW) | OFlags::CLOEXEC;
+    rustix::fs::open(proc_path(&file), flags, Mode::empty())
 }
 
 impl Tree for DirTree {

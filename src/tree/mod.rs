@@ -8,6 +8,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
 pub use dir::DirTree;
+pub(crate) use dir::{proc_path, reopen};
 
 use crate::{Digest, RelPath};
 
@@ -76,6 +77,19 @@ pub struct Meta {
     pub ctime_ns: i128,
     /// The content's digest, where the tree knows it without reading.
     pub digest: Option<Digest>,
+}
+
+/// Whether the filesystem's clock has ticked since `changed_ns`. Until it has, another change could
+/// leave a file's times as they are.
+pub(crate) fn has_ticked_since(changed_ns: i128) -> bool {
+    const SECOND: i128 = 1_000_000_000;
+    let has_whole_seconds = changed_ns % SECOND == 0;
+    let tick = if has_whole_seconds {
+        2 * SECOND
+    } else {
+        SECOND / 50
+    };
+    (jiff::Timestamp::now().as_nanosecond() - changed_ns).abs() > tick
 }
 
 /// One name in a directory.

@@ -93,6 +93,17 @@ pub struct Class {
     pub parser: ParserKind,
 }
 
+impl Class {
+    /// `temporary` or `canonical`.
+    pub fn kind(&self) -> &'static str {
+        if self.temporary {
+            "temporary"
+        } else {
+            "canonical"
+        }
+    }
+}
+
 /// Where the contract lies in a tree: by default, at its root.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Layout {

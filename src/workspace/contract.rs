@@ -5,6 +5,9 @@ use crate::RelPath;
 /// What a workspace's directory is called inside its project.
 pub const DIR_NAME: &str = "agent-workspace";
 
+/// The section that a mount serves, at the root of a source.
+pub const INDEXES: &str = "indexes";
+
 pub(super) const MANIFEST: &str = "manifest.json";
 
 /// Keeps `scratch/tmp/` in git, which stores no empty directories.
@@ -62,7 +65,7 @@ pub(super) const SECTIONS: [Section; 10] = [
             "packages",
         ],
     ),
-    Section::new("indexes", "projection", &[]),
+    Section::new(INDEXES, "projection", &[]),
 ];
 
 /// A required file in `system/`.

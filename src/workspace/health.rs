@@ -102,7 +102,8 @@ impl Check<'_> {
         };
         // A mount makes `indexes/` in any directory.
         let is_sign = |name: &[u8]| {
-            name != b"indexes" && (contract::is_section(name) || name == MANIFEST.as_bytes())
+            name != contract::INDEXES.as_bytes()
+                && (contract::is_section(name) || name == MANIFEST.as_bytes())
         };
         if !entries.iter().any(|entry| is_sign(&entry.name)) {
             let message = "is not a Fleet Pi workspace, though it can be mounted and searched";

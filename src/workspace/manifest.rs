@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::contract::{DIR_NAME, POLICIES, SCRATCH_KEEPER, SECTIONS};
+use super::contract::{DIR_NAME, INDEXES, POLICIES, SCRATCH_KEEPER, SECTIONS};
 
 /// Fleet Pi accepts no other author, whoever writes the file.
 const AUTHOR: &str = "fleet-pi";
@@ -26,7 +26,7 @@ pub(super) fn default_text() -> String {
             "temporary": true,
             "protectionPaths": [canonical(SCRATCH_KEEPER)],
         },
-        "projection": {"path": canonical("indexes"), "canonical": false},
+        "projection": {"path": canonical(INDEXES), "canonical": false},
     });
     format!("{manifest:#}\n")
 }

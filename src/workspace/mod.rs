@@ -14,6 +14,6 @@ mod manifest;
 pub use bootstrap::bootstrap;
 pub use bridge::link_settings;
 pub use classify::{Category, Class, Layout, ParserKind, PathType};
-pub use contract::{DIR_NAME, is_fleet_pi_database, is_required_dir, is_section};
+pub use contract::{DIR_NAME, INDEXES, is_fleet_pi_database, is_required_dir, is_section};
 pub use health::{Health, Severity, Status, health};
 pub use locate::{enclosing, locate};

@@ -1,10 +1,12 @@
 //! A directory as it is at one moment: its entries, and the digests of its files.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
@@ -20,7 +22,7 @@ use crate::archive::format::limits;
 use crate::archive::format::listing::Attrs;
 use crate::archive::format::tree::{Content, Entry};
 use crate::escape::Escaped;
-use crate::tree::{DirTree, Kind, Meta, Tree};
+use crate::tree::{DirTree, Kind, Meta, Tree, proc_path};
 use crate::{Context, Error, Hasher, RelPath, Result};
 
 const BUFFER: usize = 256 << 10;
@@ -179,8 +181,7 @@ impl Capture {
             let parent = self
                 .dir
                 .open_beneath(&parent, OFlags::PATH, Mode::empty())?;
-            let parent = format!("/proc/self/fd/{}/", parent.as_raw_fd());
-            let path = [parent.as_bytes(), found.path.name()].concat();
+            let path = proc_path(&parent).join(OsStr::from_bytes(found.path.name()));
             found.xattr = lost_xattr(|names| rustix::fs::llistxattr(&path, names))?;
         } else if found.meta.kind != Kind::Special {
             let file = self.open(found)?;

@@ -214,7 +214,7 @@ impl Work {
 fn is_bookkeeping(path: &RelPath) -> bool {
     let mut names = path.names().map(String::from_utf8_lossy);
     match (names.next().as_deref(), names.next()) {
-        (None | Some(RECORD_FILE | "indexes"), None) => true,
+        (None | Some(RECORD_FILE | crate::workspace::INDEXES), None) => true,
         (Some(CONTEXTS_DIR), Some(name)) => staging::is_partial(&name),
         (Some(name), None) => staging::is_partial(name),
         _ => false,

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::RelPath;
 use crate::archive::{ImportReport, Remnant, Summary};
+use crate::cli::count;
 use crate::escape::Escaped;
 
 pub fn summary(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
@@ -112,10 +113,6 @@ fn row(out: &mut impl Write, label: &str, value: impl Display) -> io::Result<()>
         "{bold}{label:<9}{bold:#} {}",
         Escaped(value.as_bytes())
     )
-}
-
-fn count(number: u64, one: &str, many: &str) -> String {
-    format!("{number} {}", if number == 1 { one } else { many })
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::{Exit, progress};
+use super::{Exit, progress, say};
 use crate::archive::{self, Depth, ExportOptions, Fault, Job, Pending};
-use crate::{Cancel, Context, Error, Result, daemon};
+use crate::{Cancel, Context, Error, Result, mounts};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -152,11 +152,7 @@ fn export(dir: &Path, file: &Path, options: &ExportOptions) -> Result<Exit> {
         .and_then(|()| with_job(|job| archive::export(dir, file, options, job))?)
         .with_context(|| format!("cannot export {}", dir.display()))?;
     for remnant in &exported.remnants {
-        writeln!(
-            io::stderr(),
-            "workfs: warning: {}",
-            describe::remnant(remnant)
-        )?;
+        say(format_args!("warning: {}", describe::remnant(remnant)));
     }
     if exported.is_minimal {
         note(
@@ -173,10 +169,10 @@ fn export(dir: &Path, file: &Path, options: &ExportOptions) -> Result<Exit> {
 fn require_unmounted(dir: &Path) -> Result<()> {
     let dir = dir.canonicalize()?;
     let overlaps = |other: &Path| dir.starts_with(other) || other.starts_with(&dir);
-    let in_the_way = |mount: &daemon::Mount| {
+    let in_the_way = |mount: &mounts::Mount| {
         overlaps(&mount.root) || overlaps(&mount.source) && mount.source.is_dir()
     };
-    let Some(mount) = daemon::mounts()?.into_iter().find(in_the_way) else {
+    let Some(mount) = mounts::ours()?.into_iter().find(in_the_way) else {
         return Ok(());
     };
     let (source, point) = (mount.source.display(), mount.root.display());
@@ -247,13 +243,8 @@ fn diff(a: &Path, b: &Path, json: bool) -> Result<Exit> {
         true => writeln!(out, "{}", changes::to_json(&difference)),
         false => changes::list(&difference, &mut out),
     };
-    // `workfs diff A B | head` must not turn a difference into success.
-    match written.and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(Exit::success_if(
-            difference.paths.is_empty() && difference.subjects.is_empty(),
-        )),
-    }
+    let is_same = difference.paths.is_empty() && difference.subjects.is_empty();
+    Exit::verdict(is_same, written.and_then(|()| out.flush()))
 }
 
 /// Runs `work` under a progress bar. A signal lets it clean up, and then ends the process.
@@ -284,7 +275,7 @@ fn refuse(verb: &str, file: &Path, fault: Fault) -> Result<Exit> {
     let file = file.display();
     match fault {
         Fault::Refused(defect) => {
-            let _ = writeln!(io::stderr(), "workfs: {file}: {defect}");
+            say(format_args!("{file}: {defect}"));
             Ok(Exit::Negative)
         }
         Fault::Failed(error) => Err(error).context(format_args!("cannot {verb} {file}")),
@@ -296,5 +287,5 @@ fn stdout() -> impl Write {
 }
 
 fn note(text: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "workfs: note: {text}");
+    say(format_args!("note: {text}"));
 }

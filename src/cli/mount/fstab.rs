@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 
-use crate::daemon::{self, Options, Order};
+use crate::daemon::{Options, Order};
 use crate::{Error, Result};
 
 /// Meant for `mount` itself, or asking for what workfs does anyway. `mount.fuse3` adds `dev` and
@@ -70,7 +70,7 @@ pub fn apply(words: &[String], options: &mut Options) -> Result<()> {
 pub fn is_mounted_in_place(order: &Order) -> bool {
     let real = |path: &std::path::PathBuf| path.canonicalize().ok();
     let (source, point) = (real(&order.source), order.point.as_ref().and_then(real));
-    let mount = source.as_deref().and_then(daemon::mount_around);
+    let mount = source.as_deref().and_then(crate::mounts::around);
     mount.is_some_and(|mount| {
         mount.root != mount.point
             && !mount.is_dead()

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 pub use fstab::as_mount_command;
 
-use super::Exit;
+use super::{Exit, say};
 use crate::daemon::{self, Daemon, Mode, Options, Order, Started};
 use crate::escape::Escaped;
 use crate::{Context, Result};
@@ -146,16 +146,10 @@ impl MountArgs {
 
 /// Prints the notes, and the mount point if we chose it.
 fn show(order: &Order, started: &Started) -> Result<()> {
-    print_notes(&started.notes);
+    started.notes.iter().for_each(say);
     if started.mode == Mode::Archive && order.point.is_none() {
         let name = Path::new(&started.point).file_name().unwrap_or_default();
         writeln!(io::stdout(), "./{}", Escaped(name.as_bytes()))?;
     }
     Ok(())
-}
-
-fn print_notes(notes: &[String]) {
-    for note in notes {
-        eprintln!("workfs: {}", Escaped(note.as_bytes()));
-    }
 }

@@ -12,9 +12,8 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use super::print_notes;
-use crate::cli::Exit;
 use crate::cli::target::Target;
+use crate::cli::{Exit, say};
 use crate::daemon::Lease;
 use crate::{Error, Result};
 
@@ -35,7 +34,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Exit> {
         let lease = Lease::take(&Target::at(&self.source)?.source)?;
-        print_notes(&lease.notes);
+        lease.notes.iter().for_each(say);
         let exit = self.run_in(&lease.root);
         lease.give_up().and(exit)
     }

@@ -9,9 +9,10 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use crate::Result;
-use crate::daemon::{self, Mount, Report};
+use crate::daemon::{self, Report};
 use crate::engine::{IndexState, Status};
 use crate::escape::Escaped;
+use crate::mounts::{self, Mount};
 
 const HEADING: Style = AnsiColor::Magenta.on_default().bold();
 
@@ -29,7 +30,7 @@ struct Row {
 }
 
 pub fn print(json: bool) -> Result<()> {
-    let rows: Vec<Row> = daemon::mounts()?.iter().filter_map(Row::of).collect();
+    let rows: Vec<Row> = mounts::ours()?.iter().filter_map(Row::of).collect();
     if json {
         return Ok(writeln!(
             io::stdout(),
@@ -38,7 +39,7 @@ pub fn print(json: bool) -> Result<()> {
         )?);
     }
     if rows.is_empty() {
-        eprintln!("workfs: nothing is mounted");
+        crate::cli::say("nothing is mounted");
     }
     let mut out = anstream::stdout().lock();
     Ok(rows.iter().try_for_each(|row| row.write(&mut out))?)

@@ -14,7 +14,7 @@ use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::de::DeserializeOwned;
 
 use super::{Call, RESULT, Report, address, directory_path, read_frame, take_turn};
-use crate::daemon::table::{Mount, mounts};
+use crate::mounts::{self, Mount};
 use crate::query::{Outcome, Request};
 use crate::{Context, Error, Result};
 
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Has a running mount of `source`, which is canonical, answer `request`. `None` if there is none.
 pub fn ask(source: &Path, request: &Request, out: &mut dyn Write) -> Result<Option<Outcome>> {
-    let mut mounts = mounts().unwrap_or_default();
+    let mut mounts = mounts::ours().unwrap_or_default();
     mounts.retain(|mount| mount.source == source);
     // An archive may have been replaced between two mounts of its path.
     mounts.sort_by_key(|mount| mount.root != request.style.root);
@@ -71,7 +71,7 @@ impl Client {
         take_turn()?;
         match Self::connect(mount) {
             Ok(client) => Ok(Some(client)),
-            Err(_) if mounts()?.iter().any(|now| now.device == mount.device) => Ok(None),
+            Err(_) if mounts::ours()?.iter().any(|now| now.device == mount.device) => Ok(None),
             Err(_) => Err(lost(io::ErrorKind::NotFound.into())),
         }
     }

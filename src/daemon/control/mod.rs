@@ -9,17 +9,17 @@ mod server;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::client::{Client, ask, report};
 pub use self::server::{Listener, Service};
-use super::plan::{Mode, Options};
-use super::table::Mount;
+use super::order::{Mode, Options};
 use crate::engine::Status;
+use crate::mounts::Mount;
 use crate::query::Request;
+use crate::tree::proc_path;
 use crate::{Context, Result, dirs};
 
 const OUTPUT: u8 = b'o';
@@ -73,7 +73,7 @@ fn directory_path() -> Result<PathBuf> {
 /// A socket's address has room for 107 bytes, which the directory's own path may exceed.
 fn address(directory: &File, mount: &Mount) -> PathBuf {
     let (major, minor) = mount.device;
-    format!("/proc/self/fd/{}/{major}:{minor}", directory.as_raw_fd()).into()
+    proc_path(directory).join(format!("{major}:{minor}"))
 }
 
 fn write_frame(to: &mut impl Write, tag: u8, bytes: &[u8]) -> io::Result<()> {

@@ -14,10 +14,10 @@ use crossbeam_channel::Sender;
 use serde::Serialize;
 
 use super::{Call, OTHER_VERSION, OUTPUT, RESULT, Report, address, directory, write_frame};
-use crate::daemon::plan::{Mode, Options};
-use crate::daemon::serve::Event;
-use crate::daemon::table::Mount;
+use crate::daemon::event::Event;
+use crate::daemon::order::{Mode, Options};
 use crate::engine::Engine;
+use crate::mounts::Mount;
 use crate::query::{self, Outcome, Request};
 use crate::{Cancel, Context, Error, Result};
 

@@ -22,7 +22,7 @@ use super::attributes::{FOREVER, attr, errno};
 use super::indexes::Indexes;
 use super::workers::Workers;
 use crate::archive::Archive;
-use crate::projection::DIR_NAME;
+use crate::workspace::INDEXES;
 
 /// A mounted archive. Mount it read-only: it leaves refusing changes to the kernel.
 #[derive(Clone)]
@@ -87,7 +87,7 @@ impl Filesystem for ArchiveFs {
         if self.indexes.owns(parent) {
             return self.indexes.lookup(request, parent, name, reply);
         }
-        if parent == INodeNo::ROOT && name == DIR_NAME {
+        if parent == INodeNo::ROOT && name == INDEXES {
             return self.indexes.enter(reply);
         }
         let name = name.as_bytes().to_vec();
@@ -232,7 +232,7 @@ fn list(
     let own = [
         (".", dir),
         ("..", INodeNo(archive.parent(dir.0)?)),
-        (DIR_NAME, Indexes::ROOT),
+        (INDEXES, Indexes::ROOT),
     ];
     let own = &own[..if dir == INodeNo::ROOT { 3 } else { 2 }];
     for (next, (name, ino)) in (1..).zip(own).skip(offset as usize) {

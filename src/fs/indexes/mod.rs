@@ -23,9 +23,10 @@ use xxhash_rust::xxh3::Xxh3;
 use self::nodes::{Body, Inode, Nodes};
 use super::attributes::{FOREVER, attr};
 use super::workers::Workers;
-use crate::projection::{Content, DIR_NAME, Node, Projection};
+use crate::projection::{Content, Node, Projection};
 use crate::source::Source;
 use crate::tree::{Kind, Meta, ReadAt, Reader};
+use crate::workspace::INDEXES;
 use crate::{Cancel, RelPath, Result};
 
 /// The virtual files that say nothing about the source.
@@ -153,7 +154,7 @@ impl Core {
     fn real(&self, path: &RelPath) -> Option<Meta> {
         self.source
             .tree()
-            .stat(&RelPath::root().join(DIR_NAME).join(path))
+            .stat(&RelPath::root().join(INDEXES).join(path))
             .ok()
     }
 
@@ -210,14 +211,14 @@ impl Core {
             Node::Source(file, real) => {
                 add_version(&mut identity, &real);
                 // Git tracks whether a real file of `indexes/` is executable.
-                let is_real = file.starts_with(&RelPath::root().join(DIR_NAME));
+                let is_real = file.starts_with(&RelPath::root().join(INDEXES));
                 meta.mode = 0o444 | if is_real { real.mode & 0o111 } else { 0 };
                 (meta.kind, meta.size, meta.mtime_ns) = (real.kind, real.size, real.mtime_ns);
                 is_public = is_real && real.mode & 0o044 == 0o044;
                 original = Some(file);
             }
             // The passthrough serves those names, and takes them before they come here.
-            Node::Writable(_) => return Err(Errno::NOENT.into()),
+            Node::Writable => return Err(Errno::NOENT.into()),
         }
         if self.placement.shared && !is_public {
             meta.mode &= 0o700;

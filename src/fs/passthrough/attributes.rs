@@ -13,8 +13,9 @@ use rustix::io::{Errno, Result};
 use super::Core;
 use super::caller::Caller;
 use super::herald;
-use super::resolve::{HANDLE, proc_path, reopen};
+use super::resolve::HANDLE;
 use super::stat::Stat;
+use crate::tree::{proc_path, reopen};
 
 /// No value of an extended attribute, and no list of their names, is longer.
 const XATTR_MAX: usize = 64 * 1024;

@@ -18,7 +18,7 @@ use rustix::io::{Errno, Result};
 use super::Core;
 use super::handles::Handle;
 use super::reply::Reply;
-use super::resolve::reopen;
+use crate::tree::reopen;
 
 const TO_THE_END: u64 = i64::MAX as u64;
 

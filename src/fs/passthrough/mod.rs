@@ -45,7 +45,7 @@ use crate::engine::Engine;
 use crate::tree::DirTree;
 use crate::{RelPath, Result};
 
-const INDEXES: &[u8] = b"indexes";
+const INDEXES: &[u8] = crate::workspace::INDEXES.as_bytes();
 
 /// The most that one request reads or writes. A longer append is several.
 const MAX_WRITE: u32 = 1024 * 1024;

@@ -7,8 +7,9 @@ use rustix::io::{Errno, Result};
 use super::Core;
 use super::caller::{Caller, Creator};
 use super::lookup::Entry;
-use super::resolve::{Found, HANDLE, proc_path};
+use super::resolve::{Found, HANDLE};
 use super::stat::{Stat, backing_kind};
+use crate::tree::proc_path;
 use crate::{RelPath, workspace};
 
 /// A name in a directory that the kernel knows.

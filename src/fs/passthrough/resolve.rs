@@ -1,6 +1,6 @@
 //! From a node to the real file, by a path that follows no symlink and ends at the right inode.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use fuser::INodeNo;
@@ -12,6 +12,7 @@ use super::caller::Caller;
 use super::retries::IN_FLIGHT;
 use super::stat::{Identity, Stat};
 use crate::RelPath;
+use crate::tree::reopen;
 
 pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW);
 
@@ -137,16 +138,4 @@ impl Found {
             path,
         })
     }
-}
-
-/// A path to an open file, for calls that take no `O_PATH` descriptor. It leads to a symlink
-/// itself, never to its target.
-pub fn proc_path(file: impl AsFd) -> String {
-    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
-}
-
-/// Opens the same file anew, whatever has become of its name.
-pub fn reopen(file: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
-    let flags = (flags - OFlags::NOFOLLOW) | OFlags::CLOEXEC;
-    rustix::fs::open(proc_path(&file), flags, Mode::empty())
 }

@@ -79,8 +79,7 @@ impl Stat {
     /// Whether the clock has ticked since the last change, so that the next gets another stamp.
     pub fn is_settled(&self) -> bool {
         let since_epoch = self.ctime.duration_since(UNIX_EPOCH).unwrap_or_default();
-        let whole_seconds = since_epoch.subsec_nanos() == 0;
-        self.age() > Duration::from_millis(if whole_seconds { 2000 } else { 20 })
+        crate::tree::has_ticked_since(since_epoch.as_nanos() as i128)
     }
 
     /// The attributes as the kernel takes them, for the node `ino`.

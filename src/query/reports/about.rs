@@ -6,11 +6,11 @@ use bstr::ByteSlice;
 use serde::Serialize;
 
 use super::changes::{Change, History, lossy};
-use super::{links, not_found, select, timestamp, views};
+use super::{links, select, timestamp, views};
 use crate::escape::Escaped;
 use crate::index::Entry;
 use crate::query::{Context, Format, Output};
-use crate::{Digest, RelPath, Result};
+use crate::{Digest, Error, RelPath, Result};
 
 const CHANGES_SHOWN: usize = 50;
 
@@ -75,7 +75,7 @@ struct Backlink {
 }
 
 pub(super) fn write(path: &RelPath, context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
-    let file = context.snapshot.entry(path).ok_or_else(not_found)?;
+    let file = context.snapshot.entry(path).ok_or_else(Error::not_found)?;
     let about = About::gather(file, context, out)?;
     if out.format() == Format::Json {
         serde_json::to_writer_pretty(&mut *out, &about)?;
@@ -113,11 +113,7 @@ impl<'a> About<'a> {
                 .and_then(|(summary,)| summary),
             category: file.class.category.as_str(),
             path_type: file.class.path_type.as_str(),
-            kind: if file.class.temporary {
-                "temporary"
-            } else {
-                "canonical"
-            },
+            kind: file.class.kind(),
             size: file.size,
             modified: timestamp(file.mtime_ns),
             sha256: file.digest,

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use links::backlinks;
 pub use names::{Resolved, list, resolve};
+pub(super) use views::HAS_TAG;
 pub use views::View;
 
 use super::{Context, Outcome, Output};
@@ -73,8 +74,4 @@ where
 fn timestamp(nanoseconds: i64) -> String {
     let time = jiff::Timestamp::from_nanosecond(nanoseconds.into()).unwrap_or_default();
     format!("{time:.0}")
-}
-
-fn not_found() -> crate::Error {
-    rustix::io::Errno::NOENT.into()
 }

@@ -3,11 +3,11 @@
 use bstr::ByteSlice;
 
 use super::views::{HAS_TAG, PLAN_STATUSES, View};
-use super::{Report, conversations, not_found, select};
+use super::{Report, conversations, select};
 use crate::query::{Context, Format};
 use crate::tree::Kind;
 use crate::workspace::Category;
-use crate::{RelPath, Result};
+use crate::{Error, RelPath, Result};
 
 /// What is at a path.
 #[derive(Clone, Debug)]
@@ -50,7 +50,7 @@ pub fn resolve(path: &RelPath, context: &Context<'_>) -> Result<Resolved> {
         [b"catalog.sqlite"] => Some(text(Report::Catalog)),
         _ => None,
     };
-    found.ok_or_else(not_found)
+    found.ok_or_else(Error::not_found)
 }
 
 /// The entries of a directory that [`resolve`] found. Those of `about/` answer only by name.

@@ -7,15 +7,15 @@ use bstr::ByteSlice;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{not_found, views};
+use super::views;
 use crate::escape::Escaped;
 use crate::extract::session;
 use crate::index::Entry;
 use crate::query::{Context, Output};
-use crate::{RelPath, Result};
+use crate::{Error, RelPath, Result};
 
 pub(super) fn write(path: &RelPath, context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
-    let file = context.snapshot.entry(path).ok_or_else(not_found)?;
+    let file = context.snapshot.entry(path).ok_or_else(Error::not_found)?;
     let abandoned = abandoned_lines(file, context)?;
     writeln!(out, "# {}\n", Escaped(views::title(file)))?;
     writeln!(out, "- File: {}", out.shown(path).as_bstr())?;

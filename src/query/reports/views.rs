@@ -15,7 +15,7 @@ use crate::{RelPath, Result, extract};
 pub(super) const PLAN_STATUSES: [&str; 3] = ["abandoned", "active", "completed"];
 
 /// The tag `?1` or one below it, all of which sort between `tag/` and `tag0`.
-pub(super) const HAS_TAG: &str = "tag = ?1 OR (tag > ?1 || '/' AND tag < ?1 || '0')";
+pub const HAS_TAG: &str = "tag = ?1 OR (tag > ?1 || '/' AND tag < ?1 || '0')";
 
 const RECENT_FILES: usize = 100;
 

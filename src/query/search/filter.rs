@@ -7,10 +7,11 @@ use jiff::civil::Date;
 use jiff::{Span, Timestamp, ZonedDateTime};
 use rusqlite::ToSql;
 
-use super::parse::bad;
+use super::lex::bad;
 use crate::index::Entry;
 use crate::index::text::words::fold;
-use crate::query::{Context, reports};
+use crate::query::Context;
+use crate::query::reports::{self, HAS_TAG};
 use crate::workspace::Category;
 use crate::{RelPath, Result, extract};
 
@@ -112,8 +113,10 @@ impl Filter {
             Self::Modified(period) => each(&|file| period.contains(&file.mtime_ns.into())),
             Self::Tag(tag) => select(
                 context,
-                "SELECT path, line, NULL FROM entry_tags JOIN entries ON id = entry
-                 WHERE tag = ?1 OR substr(tag, 1, length(?1) + 1) = ?1 || '/'",
+                &format!(
+                    "SELECT path, line, NULL FROM entry_tags JOIN entries ON id = entry
+                     WHERE {HAS_TAG}"
+                ),
                 tag,
                 None,
             ),

@@ -1,7 +1,6 @@
 //! Cuts a query into tokens. Whatever is not clearly syntax is text.
 
-use super::parse::bad;
-use crate::Result;
+use crate::{Error, Result};
 
 const KEYS: [&str; 14] = [
     "path", "section", "category", "kind", "ext", "tag", "title", "heading", "task", "links-to",
@@ -18,6 +17,10 @@ pub enum Token<'a> {
     Quoted(&'a str),
     /// `key:value` or `key:"value"`.
     Pair(&'a str, &'a str),
+}
+
+pub fn bad(cause: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("bad query: {cause}"))
 }
 
 pub fn tokens(query: &str) -> Result<Vec<Token<'_>>> {

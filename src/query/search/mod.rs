@@ -10,6 +10,7 @@ mod phrase;
 mod rank;
 mod render;
 mod snippet;
+mod stop_words;
 
 use bytesize::ByteSize;
 

@@ -6,12 +6,12 @@ use std::iter::Peekable;
 use std::vec::IntoIter;
 
 use super::filter::Filter;
-use super::lex::{self, Token};
+use super::lex::{self, Token, bad};
 use super::phrase::Phrase;
-use super::rank::is_stop_word;
+use super::stop_words::is_stop_word;
+use crate::Result;
 use crate::index::text::terms::Zone;
 use crate::query::Search;
-use crate::{Error, Result};
 
 const MAX_QUERY: usize = 4096;
 const MAX_DEPTH: usize = 32;
@@ -79,10 +79,6 @@ impl Query {
             limit,
         })
     }
-}
-
-pub fn bad(cause: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("bad query: {cause}"))
 }
 
 struct Parser<'a> {

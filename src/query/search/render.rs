@@ -89,11 +89,7 @@ impl<'a, 'o> List<'a, 'o> {
             abs: absolute.to_string_lossy(),
             title: file.title.as_deref(),
             category: file.class.category.as_str(),
-            kind: if file.class.temporary {
-                "temporary"
-            } else {
-                "canonical"
-            },
+            kind: file.class.kind(),
             total: self.total,
             matches: snippets.iter().map(as_match).collect::<Result<_>>()?,
         };

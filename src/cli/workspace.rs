@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
 
-use super::Exit;
+use super::{Exit, say};
 use crate::escape::Escaped;
 use crate::tree::DirTree;
 use crate::workspace::{self, DIR_NAME, Health, Severity, Status};
@@ -40,27 +40,29 @@ pub enum Command {
 impl Command {
     pub(super) fn run(self) -> Result<Exit> {
         let mut out = anstream::stdout().lock();
-        let health = match self {
+        let (health, printed) = match self {
             Self::Init { dir, bridge } => {
                 let dir = choose(dir)?;
-                init(&dir, bridge, &mut out)?;
+                let done = init(&dir, bridge)?;
                 let health = check(&dir)?;
+                let mut printed = done
+                    .iter()
+                    .try_for_each(|line| writeln!(out, "{}", Escaped(line.as_bytes())));
                 if health.status == Status::Degraded {
-                    describe(&health, &mut out)?;
+                    printed = printed.and_then(|()| describe(&health, &mut out));
                 }
-                health
+                (health, printed)
             }
             Self::Health { dir, json } => {
                 let health = check(&choose(dir)?)?;
-                if json {
-                    writeln!(out, "{}", serde_json::to_string_pretty(&health)?)?;
-                } else {
-                    describe(&health, &mut out)?;
-                }
-                health
+                let printed = match json {
+                    true => writeln!(out, "{}", serde_json::to_string_pretty(&health)?),
+                    false => describe(&health, &mut out),
+                };
+                (health, printed)
             }
         };
-        Ok(Exit::success_if(health.status == Status::Ok))
+        Exit::verdict(health.status == Status::Ok, printed)
     }
 }
 
@@ -71,29 +73,32 @@ fn choose(dir: Option<PathBuf>) -> Result<PathBuf> {
     };
     let found = workspace::locate(&dir);
     if found != dir {
-        writeln!(io::stderr(), "workfs: using {}", found.display())?;
+        say(format_args!("using {}", found.display()));
     }
     Ok(found)
 }
 
-fn init(dir: &Path, bridge: bool, out: &mut impl Write) -> Result<()> {
+/// Gives a line for each thing that was done.
+fn init(dir: &Path, bridge: bool) -> Result<Vec<String>> {
     let is_new = !dir.exists();
     let created = workspace::bootstrap(dir)?;
-    // Before any output, so that a closed pipe cannot leave the job half done.
-    let linked = bridge.then(|| workspace::link_settings(dir)).transpose()?;
-    if is_new {
-        writeln!(out, "created a workspace in {}", dir.display())?;
-    } else if created.is_empty() {
-        writeln!(out, "nothing to create in {}", dir.display())?;
-    } else {
-        for path in created {
-            writeln!(out, "created {}", dir.join(path.as_path()).display())?;
-        }
+    let mut done = match &created[..] {
+        _ if is_new => vec![format!("created a workspace in {}", dir.display())],
+        [] => vec![format!("nothing to create in {}", dir.display())],
+        paths => paths
+            .iter()
+            .map(|path| format!("created {}", dir.join(path.as_path()).display()))
+            .collect(),
+    };
+    if bridge {
+        let linked = workspace::link_settings(dir)?;
+        done.extend(
+            linked
+                .iter()
+                .map(|entry| format!("added {entry} to .pi/settings.json")),
+        );
     }
-    for entry in linked.into_iter().flatten() {
-        writeln!(out, "added {entry} to .pi/settings.json")?;
-    }
-    Ok(())
+    Ok(done)
 }
 
 fn check(dir: &Path) -> Result<Health> {

@@ -1,7 +1,6 @@
 //! What is mounted? Read from the kernel's table, without touching any mount.
 
 use std::ffi::OsString;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -9,7 +8,8 @@ use bstr::{ByteSlice, ByteVec};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::projection::DIR_NAME;
+use crate::tree::proc_path;
+use crate::workspace::INDEXES;
 use crate::{Context, Result};
 
 pub const SUBTYPE: &str = "workfs";
@@ -25,8 +25,8 @@ pub struct Mount {
     pub point: PathBuf,
     /// Where the source's root is seen: above the mount point if only `indexes/` is mounted.
     pub root: PathBuf,
-    pub(super) device: Device,
-    pub(super) owner: u32,
+    pub device: Device,
+    pub owner: u32,
 }
 
 /// A filesystem's major and minor number.
@@ -40,18 +40,25 @@ pub struct Row {
 }
 
 /// This user's mounts, oldest first.
-pub fn mounts() -> Result<Vec<Mount>> {
+pub fn ours() -> Result<Vec<Mount>> {
     let all = rows()?.into_iter().filter_map(|row| row.mount);
     Ok(all.filter(Mount::is_ours).collect())
 }
 
 /// The innermost of this user's mounts that shows `path`, which must be canonical.
-pub fn mount_around(path: &Path) -> Option<Mount> {
-    let around = mounts()
+pub fn around(path: &Path) -> Option<Mount> {
+    let around = ours()
         .ok()?
         .into_iter()
         .filter(|mount| path.starts_with(&mount.root));
     around.max_by_key(|mount| mount.root.as_os_str().len())
+}
+
+/// Whether `device` is that of anyone's workfs mount.
+pub fn is_workfs(device: u64) -> bool {
+    let device = (rustix::fs::major(device), rustix::fs::minor(device));
+    let mut all = rows().into_iter().flatten().filter_map(|row| row.mount);
+    all.any(|mount| mount.device == device)
 }
 
 /// Every mount of any kind.
@@ -64,7 +71,7 @@ pub fn rows() -> Result<Vec<Row>> {
 /// What the table calls `source`. A slash at its end marks a mount of only its `indexes/`.
 pub fn name_of(source: &Path, in_place: bool) -> String {
     let end = if in_place {
-        format!("/{DIR_NAME}/")
+        format!("/{INDEXES}/")
     } else {
         String::new()
     };
@@ -80,14 +87,11 @@ pub fn name_of(source: &Path, in_place: bool) -> String {
 /// Like `canonicalize`, but it also works for the root of a mount that is dead or stuck.
 pub fn resolve(path: &Path) -> Result<PathBuf> {
     let handle = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    Ok(std::fs::read_link(format!(
-        "/proc/self/fd/{}",
-        handle.as_raw_fd()
-    ))?)
+    Ok(std::fs::read_link(proc_path(&handle))?)
 }
 
 impl Mount {
-    pub(super) fn is_ours(&self) -> bool {
+    pub fn is_ours(&self) -> bool {
         self.owner == rustix::process::getuid().as_raw()
     }
 
@@ -123,7 +127,7 @@ fn parse(line: &[u8]) -> Option<Row> {
             Some(escaped) => Vec::unescape_bytes(escaped.to_str().ok()?),
             None => name,
         };
-        let (source, root) = match name.strip_suffix(format!("/{DIR_NAME}/").as_bytes()) {
+        let (source, root) = match name.strip_suffix(format!("/{INDEXES}/").as_bytes()) {
             Some(source) => (source.to_vec(), point.parent()?),
             None => (name, &*point),
         };

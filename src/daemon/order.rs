@@ -1,0 +1,41 @@
+//! A mount as the user asks for it.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug)]
+pub struct Order {
+    pub source: PathBuf,
+    pub point: Option<PathBuf>,
+    pub options: Options,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Options {
+    pub read_only: bool,
+    pub allow_other: bool,
+    pub strict: bool,
+    pub no_exec: bool,
+    /// It goes with its last lease, and its mount point with it.
+    pub temporary: bool,
+}
+
+/// What a mount shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// Only `indexes/`, inside the directory itself.
+    InPlace,
+    /// A directory's files with `indexes/`.
+    Full,
+    /// An archive's files with `indexes/`.
+    Archive,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
