@@ -171,12 +171,19 @@ impl Engine {
             awaited += 1;
             desk.work_arrived.notify_one();
         }
-        while guard.rounds_ended < awaited {
+        loop {
+            // A rebuild that was asked for meanwhile takes the outcome away again.
+            if let Some(outcome) = guard
+                .outcome
+                .as_ref()
+                .filter(|_| guard.rounds_ended >= awaited)
+            {
+                return outcome.clone();
+            }
             cancel.check()?;
             closing.check()?;
             desk.round_ended.wait_for(&mut guard, CANCEL_CHECK);
         }
-        guard.outcome.clone().expect("a round has ended")
     }
 
     /// Has the index thrown away and built again before the next answer.

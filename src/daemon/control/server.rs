@@ -16,7 +16,7 @@ use serde::Serialize;
 use super::{Call, OTHER_VERSION, OUTPUT, RESULT, Report, address, directory, write_frame};
 use crate::daemon::event::Event;
 use crate::daemon::order::{Mode, Options};
-use crate::engine::Engine;
+use crate::engine::{Engine, without_panic};
 use crate::mounts::Mount;
 use crate::query::{self, Outcome, Request};
 use crate::{Cancel, Context, Error, Result};
@@ -119,7 +119,7 @@ impl Service {
                         let _ = { stream }.read(&mut [0]);
                         cancel.cancel();
                     });
-                    let outcome = self.query(&request, &mut out, &cancel);
+                    let outcome = without_panic(|| self.query(&request, &mut out, &cancel));
                     let sent = out.finish(outcome);
                     stream.shutdown(Shutdown::Both).and(sent)
                 })
