@@ -57,7 +57,7 @@ pub fn import(file: &Path, dir: &Path, job: &Job) -> Result<ImportReport, Fault>
         Ok((staging, entries))
     })?;
 
-    let with_owners = restore::can_set_owners(&staging.handle, &entries);
+    let with_owners = restore::can_set_owners(&tempfile::tempfile_in(staging.path())?, &entries);
     let supply = |found: &Found, sink: &mut Sink<'_>| match archive.blob_of(found.meta.ino) {
         Some(blob) => archive.blobs.stream(blob, sink),
         None => sink(&archive.read_inode(found.meta.ino, 0, usize::MAX)?),

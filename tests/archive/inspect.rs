@@ -346,6 +346,10 @@ fn hostile_sizes_are_refused_within_a_gibibyte() {
         ),
         (padded("[".repeat(1 << 20)), "nests deeper"),
         (
+            padded(format!("0{}", r#","blobs":[]"#.repeat(1 << 20))),
+            "repeats the member",
+        ),
+        (
             padded(format!("[{}0]", "0,".repeat(1 << 20))),
             "padding: is not a known member",
         ),

@@ -21,6 +21,20 @@ fn absent_directories_and_strays_are_notes_and_nothing_is_created() {
 }
 
 #[test]
+fn a_closed_pipe_does_not_hide_that_it_is_degraded() {
+    let sandbox = initialised();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    sandbox.sh("rm agent-workspace/manifest.json").ok();
+    let status = sandbox
+        .command("workfs")
+        .arg("health")
+        .stdout(writer)
+        .status();
+    assert_eq!(status.unwrap().code(), Some(1));
+}
+
+#[test]
 fn a_missing_policy_degrades_and_init_mends_it() {
     let sandbox = initialised();
     sandbox.sh("rm agent-workspace/system/tool-policy.md").ok();

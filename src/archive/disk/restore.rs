@@ -3,7 +3,7 @@
 //! Each is made by one name in a directory that was opened without following a symlink, and never
 //! over something that exists, so no link can lead a write elsewhere.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
@@ -41,21 +41,15 @@ pub fn live_mode(mode: u32, kind: Kind, with_owners: bool) -> u32 {
     mode & !0o6000 | readable
 }
 
-/// Whether all of `entries` can be given their owners. It is tried out on `dir`, since even root
-/// may be unable to: in a user namespace, or on some filesystems.
-pub fn can_set_owners(dir: &File, entries: &[Found]) -> bool {
-    let (uid, gid) = (rustix::process::geteuid(), rustix::process::getegid());
+/// Whether all of `entries` can be given their owners. It is tried out on a nameless file, since
+/// even root may be unable to: in a user namespace, or on some filesystems.
+pub fn can_set_owners(trial: &File, entries: &[Found]) -> bool {
     let owners = entries.iter().map(|found| (found.meta.uid, found.meta.gid));
-    let owners: std::collections::BTreeSet<_> = owners.collect();
-    let can_set = |&(uid, gid): &(u32, u32)| {
-        std::os::unix::fs::fchown(dir, Some(uid), Some(gid)).is_ok()
-            && fs::fstat(dir).is_ok_and(|stat| (stat.st_uid, stat.st_gid) == (uid, gid))
+    let can_set = |(uid, gid)| {
+        std::os::unix::fs::fchown(trial, Some(uid), Some(gid)).is_ok()
+            && fs::fstat(trial).is_ok_and(|stat| (stat.st_uid, stat.st_gid) == (uid, gid))
     };
-    if !uid.is_root() {
-        return false;
-    }
-    let all = owners.iter().all(can_set);
-    can_set(&(uid.as_raw(), gid.as_raw())) && all
+    rustix::process::geteuid().is_root() && BTreeSet::from_iter(owners).into_iter().all(can_set)
 }
 
 pub struct Restore<'a> {

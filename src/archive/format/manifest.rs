@@ -92,6 +92,7 @@ impl Manifest {
                 head += &format!(",{name}:{}", parser.value()?.text());
                 return Ok(());
             }
+            require!(rows.is_none(), "repeats the member 'blobs'");
             // An unknown formatVersion, which may come later, explains odd rows and outranks them.
             let mut attempt = parser.clone();
             let parsed = Rows::parse(&mut attempt, header.version, &mut finding);

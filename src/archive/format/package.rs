@@ -1,5 +1,7 @@
 //! The rules for the tree of a Pi package, and its content digest.
 
+use std::collections::HashMap;
+
 use bstr::ByteSlice;
 use serde_json::Value;
 
@@ -17,13 +19,16 @@ const MAX_PACKAGE_JSON: u64 = 1 << 20;
 /// Checks all that needs no file's content, and gives the blob of `package.json`.
 pub fn check_tree(artifact: Json<'_>, tree: &Listing, rows: &Rows) -> Checked<u32> {
     let is_portable = |text: &[u8]| text.is_utf8() && !text.contains(&b'\\');
+    let mut paths = Resolver {
+        tree,
+        followed: HashMap::new(),
+    };
     for (index, node) in (0..).zip(tree.nodes()) {
         let problem = match node.body {
             _ if !is_portable(tree.recorded_name(index)) => "has a backslash or is not UTF-8",
             Body::Hardlink(_) => "is a hard link",
             Body::Symlink(target)
-                if !is_portable(tree.bytes(target))
-                    || resolve(tree, node.parent, tree.bytes(target), &mut 1).is_none() =>
+                if !is_portable(tree.bytes(target)) || paths.follow(index, &mut 0).is_none() =>
             {
                 "is a symlink that does not lead to an entry of the package"
             }
@@ -40,7 +45,7 @@ pub fn check_tree(artifact: Json<'_>, tree: &Listing, rows: &Rows) -> Checked<u3
         require!(
             is_portable(path)
                 && RelPath::new(path).is_ok()
-                && resolve(tree, 0, path, &mut 0).is_some_and(is_file),
+                && paths.resolve(0, path, &mut 0).is_some_and(is_file),
             "the inventory lists '{}', which is not a file of the package",
             Brief(path)
         );
@@ -51,23 +56,46 @@ pub fn check_tree(artifact: Json<'_>, tree: &Listing, rows: &Rows) -> Checked<u3
     }
 }
 
-/// Follows `path` from the directory `from` without leaving the tree, counting symlinks.
-fn resolve(tree: &Listing, from: u32, path: &[u8], links: &mut u32) -> Option<u32> {
-    if path.starts_with(b"/") || *links > MAX_LINKS {
-        return None;
+/// Follows paths without leaving the tree. `links` counts the symlinks on the way.
+struct Resolver<'a> {
+    tree: &'a Listing,
+    /// Where each symlink leads, and through how many. Many may lead into one long chain.
+    followed: HashMap<u32, (u32, u32)>,
+}
+
+impl Resolver<'_> {
+    fn resolve(&mut self, from: u32, path: &[u8], links: &mut u32) -> Option<u32> {
+        let tree = self.tree;
+        if path.starts_with(b"/") {
+            return None;
+        }
+        path.split_str("/")
+            .try_fold(from, |at, name| match (name, tree.node(at).body) {
+                (b"" | b".", Body::Dir(_)) => Some(at),
+                (b"..", Body::Dir(_)) => (at != 0).then(|| tree.node(at).parent),
+                _ => self.follow(tree.child(at, name)?, links),
+            })
     }
-    path.split_str("/").try_fold(from, |at, name| {
-        let child = match (name, tree.node(at).body) {
-            (b"" | b".", Body::Dir(_)) => return Some(at),
-            (b"..", Body::Dir(_)) => return (at != 0).then(|| tree.node(at).parent),
-            _ => tree.child(at, name)?,
+
+    /// Where `node` leads, which is to itself unless it is a symlink.
+    fn follow(&mut self, node: u32, links: &mut u32) -> Option<u32> {
+        let tree = self.tree;
+        let Body::Symlink(target) = tree.node(node).body else {
+            return Some(node);
         };
-        let Body::Symlink(target) = tree.node(child).body else {
-            return Some(child);
-        };
+        if let Some(&(end, count)) = self.followed.get(&node) {
+            *links += count;
+            return (*links <= MAX_LINKS).then_some(end);
+        }
+        let before = *links;
         *links += 1;
-        resolve(tree, at, tree.bytes(target), links)
-    })
+        if *links > MAX_LINKS {
+            return None;
+        }
+        let end = self.resolve(tree.node(node).parent, tree.bytes(target), links)?;
+        self.followed.insert(node, (end, *links - before));
+        Some(end)
+    }
 }
 
 /// Checks that `package.json`, which is ordinary JSON, describes the artifact.

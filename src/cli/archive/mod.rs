@@ -5,8 +5,11 @@ mod describe;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::flag;
 use signal_hook::iterator::Signals;
 
 use super::{Exit, progress, say};
@@ -247,25 +250,30 @@ fn diff(a: &Path, b: &Path, json: bool) -> Result<Exit> {
     Exit::verdict(is_same, written.and_then(|()| out.flush()))
 }
 
-/// Runs `work` under a progress bar. A signal lets it clean up, and then ends the process.
+/// Runs `work` under a progress bar. A signal lets it clean up, and then ends the process;
+/// a second one does so at once.
 fn with_job<T>(work: impl FnOnce(&Job) -> T) -> Result<T> {
     let job = Job {
         bar: progress::bytes("reading"),
         cancel: Cancel::default(),
     };
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    const SIGNALS: [i32; 3] = [SIGINT, SIGTERM, SIGHUP];
+    // Handlers stay installed. Once this is set, they end the process as if there were none.
+    let is_fatal = Arc::new(AtomicBool::new(false));
+    for signal in SIGNALS {
+        flag::register_conditional_default(signal, is_fatal.clone())?;
+        flag::register(signal, is_fatal.clone())?;
+    }
+    let mut signals = Signals::new(SIGNALS)?;
     let (listening, cancel) = (signals.handle(), job.cancel.clone());
     let listener =
         std::thread::spawn(move || signals.forever().next().inspect(|_| cancel.cancel()));
     let outcome = work(&job);
     job.bar.finish_and_clear();
+    is_fatal.store(true, Ordering::SeqCst);
     listening.close();
     if let Ok(Some(signal)) = listener.join() {
         signal_hook::low_level::emulate_default_handler(signal)?;
-    }
-    // The handlers stay installed, and would swallow a signal while output is being paged.
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register_conditional_default(signal, std::sync::Arc::new(true.into()))?;
     }
     Ok(outcome)
 }
