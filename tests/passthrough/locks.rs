@@ -151,3 +151,14 @@ fn more_waiters_than_threads_hold_up_nothing_and_lose_no_update() {
         assert_eq!(read(rig.src("count")), "320");
     });
 }
+
+#[test]
+fn an_open_waits_for_a_lease_in_the_source() {
+    mounted(|rig| {
+        // The holder dies of the SIGIO that asks it to give the lease up.
+        let script = r#"echo old > src/note; mkfifo held
+            perl -e 'open F, "src/note"; until (fcntl F, 1024, 0) {} open H, ">held"; close H; sleep 60' &
+            cat held; echo new > mnt/note; cat src/note"#;
+        assert_eq!(rig.sh(script).ok(), "new\n");
+    });
+}

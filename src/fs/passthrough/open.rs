@@ -4,7 +4,7 @@
 //! it, writers bypass the page cache, and readers keep it only while the file is unchanged.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -280,6 +280,9 @@ impl Core {
         let handle = self.files.get(fh)?;
         handle.inode.state.lock().locks.drop_owner(owner);
         self.credit_unseen_writes(&handle);
+        if handle.is_writable() {
+            close_a_copy(&handle.fd)?;
+        }
         Ok(())
     }
 
@@ -319,6 +322,16 @@ impl Core {
     }
 }
 
+/// NFS and SMB send a file's writes as it is closed, and only then report a full disk.
+fn close_a_copy(file: &OwnedFd) -> Result<()> {
+    let copy = rustix::io::fcntl_dupfd_cloexec(file, 0)?.into_raw_fd();
+    // SAFETY: the descriptor is open, and nothing else has it.
+    match unsafe { libc::close(copy) } {
+        0 => Ok(()),
+        _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+    }
+}
+
 /// Whether any later change to the file is sure to change its stamp. A store to a mapped page
 /// that is already dirty does not.
 fn shows_next_change(file: &OwnedFd, stat: &Stat) -> bool {
@@ -327,7 +340,6 @@ fn shows_next_change(file: &OwnedFd, stat: &Stat) -> bool {
 
 /// The kernel grants a read lease only on a file that nobody has open, or mapped, for writing.
 fn has_no_writer(file: &OwnedFd) -> bool {
-    use std::os::fd::AsRawFd;
     const F_SETSIG: i32 = 10;
     // SAFETY: these commands take a number, and the descriptor is open.
     let fcntl =
