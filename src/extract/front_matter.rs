@@ -24,11 +24,16 @@ pub(super) fn read(text: &str) -> (Vec<Field>, usize) {
     };
     let mut fields = Vec::new();
     let mut line = 1 + count_lines(&text[..block.start]);
+    let mut table = String::new();
     for entry in entries(&text[block.start..block.end], block.separator) {
-        match block.separator {
-            ':' => read_entry(entry, line, &mut fields),
+        match (block.separator, toml_table(entry)) {
+            (':', _) => read_entry(entry, line, &mut fields),
+            (_, Some(name)) => table = format!("{name}."),
             // TOML's strings and arrays read as YAML.
-            toml => read_entry(&entry.replacen(toml, ": ", 1), line, &mut fields),
+            (toml, None) => {
+                let entry = format!("{table}{}", entry.replacen(toml, ": ", 1));
+                read_entry(&entry, line, &mut fields);
+            }
         }
         line += count_lines(entry);
     }
@@ -91,8 +96,21 @@ impl Block {
 }
 
 fn starts_entry(line: &str, separator: char) -> bool {
-    line.starts_with(|c: char| c.is_alphanumeric() || "_\"'".contains(c))
-        && line.contains(separator)
+    let starts_key = line.starts_with(|c: char| c.is_alphanumeric() || "_\"'".contains(c));
+    (starts_key && line.contains(separator)) || (separator == '=' && toml_table(line).is_some())
+}
+
+/// The name in a first line such as `[extra]` or `[[menu.main]]`.
+fn toml_table(text: &str) -> Option<&str> {
+    let line = text.lines().next()?.trim_end();
+    let name = line
+        .strip_prefix('[')?
+        .strip_suffix(']')?
+        .trim_matches(['[', ']']);
+    let is_bare = name
+        .chars()
+        .all(|c| c.is_alphanumeric() || "._-".contains(c));
+    (is_bare && (1..KEY_LIMIT).contains(&name.len())).then_some(name)
 }
 
 /// Splits a block before each top-level key.

@@ -79,6 +79,11 @@ fn a_title_comes_from_the_best_place_that_has_one() {
             "Plan: step two",
         ),
         ("a.md", "+++\ntitle = \"Hugo\"\n+++\n", "Hugo"),
+        (
+            "a.md",
+            "+++\ntitle = \"Zola\"\n[extra]\ntitle = \"no\"\n+++\n",
+            "Zola",
+        ),
         ("e2e-audit.md", "```\n# code\n```", "E2e Audit"),
         ("skills/doc_gardening/SKILL.md", "", "Doc Gardening"),
         (".env", "", ".env"),

@@ -154,9 +154,10 @@ impl Snapshot {
         self.shards[&piece.segment].segment.stored(piece.doc)
     }
 
-    /// All the text of a file: from the index, or from the source if it is over the limit.
+    /// All the text of a file: from the index, or from the source if it is skipped or over the
+    /// limit. A binary file has none.
     pub fn text<'a>(&'a self, file: &'a Entry) -> Box<dyn Iterator<Item = Result<Text>> + 'a> {
-        if file.coverage != Coverage::Oversize {
+        if !matches!(file.coverage, Coverage::Oversize | Coverage::Skipped) {
             return Box::new(file.pieces().map(|(start, piece)| {
                 let bytes = self.stored(piece)?.text().clone();
                 Ok(Text {
@@ -166,8 +167,13 @@ impl Snapshot {
             }));
         }
         let reading = || format!("cannot read {}", file.path);
-        let mut pieces = match self.source.tree().open(&file.path).with_context(reading) {
-            Ok(opened) => Pieces::new(Reader::new(opened)),
+        let opened = self.source.tree().open(&file.path).and_then(|opened| {
+            let mut pieces = Pieces::new(Reader::new(opened));
+            Ok((!pieces.is_binary()?).then_some(pieces))
+        });
+        let mut pieces = match opened.with_context(reading) {
+            Ok(Some(pieces)) => pieces,
+            Ok(None) => return Box::new(iter::empty()),
             Err(error) => return Box::new(iter::once(Err(error))),
         };
         let mut next_line = 1;

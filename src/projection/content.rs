@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use tempfile::{SpooledData, SpooledTempFile};
 
-use crate::Result;
 use crate::tree::ReadAt;
+use crate::{Result, dirs};
 
-/// A longer rendering goes to an unlinked file.
+/// A longer rendering goes to an unlinked file in the cache, since `/tmp` is often memory too.
 const IN_MEMORY: usize = 1 << 20;
 
 /// Bytes that never change. Clones share them.
@@ -21,7 +21,7 @@ pub struct Content {
 impl Content {
     /// Keeps what `render` writes.
     pub fn render(render: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Self> {
-        let mut spool = SpooledTempFile::new(IN_MEMORY);
+        let mut spool = SpooledTempFile::new_in(IN_MEMORY, dirs::cache()?);
         render(&mut spool)?;
         let length = spool.stream_position()?;
         let bytes: Arc<dyn ReadAt> = match spool.into_inner() {

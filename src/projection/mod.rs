@@ -12,10 +12,10 @@ use bstr::ByteSlice;
 
 pub use content::Content;
 use recent::Recent;
-use results::Results;
+use results::{INCOMPLETE, Results};
 
 use crate::engine::Engine;
-use crate::query::reports::{self, Resolved};
+use crate::query::reports::{self, Report, Resolved, View};
 use crate::query::{self, Context, Format, Question, Request, Style};
 use crate::tree::{Kind, Meta};
 use crate::workspace::{INDEXES, is_fleet_pi_database};
@@ -96,6 +96,9 @@ impl Projection {
             (b".gitignore", None) => self.real(path).or_else(|_| text(GITIGNORE)),
             (b"search", Some(rest)) => {
                 let (results, inner) = self.search(rest, cancel)?;
+                if inner.as_bytes() == INCOMPLETE && !results.gaps.is_empty() {
+                    return text(&(results.gaps.join("\n") + "\n"));
+                }
                 match results.kind(&inner).ok_or_else(Error::not_found)? {
                     Kind::Dir => Ok(Node::Dir),
                     _ => {
@@ -161,7 +164,7 @@ impl Projection {
         format: Format,
         context: &Context<'_>,
     ) -> Result<Content> {
-        self.renderings.get_or(path.clone(), context.snapshot, || {
+        let render = || {
             let style = Style {
                 format,
                 root: self.shown_root.clone().into(),
@@ -172,7 +175,14 @@ impl Projection {
                 style,
             };
             Content::render(|out| query::answer(&request, context, out).map(drop))
-        })
+        };
+        match question {
+            // It also reads skipped files, whose changes leave the index as it is.
+            Question::Report(Report::View(View::Secrets)) => render(),
+            _ => self
+                .renderings
+                .get_or(path.clone(), context.snapshot, render),
+        }
     }
 
     /// The results of the query that `path` starts with, and the rest of the path.
@@ -180,7 +190,11 @@ impl Projection {
         let (name, inner) = path.split_once_str("/").unwrap_or((path, b""));
         let text = names::search_query(name)?;
         let results = query::with_fresh(&self.engine, cancel, |context| {
-            let find = || Ok(Arc::new(Results(query::matching_files(&text, context)?)));
+            let find = || {
+                let files = query::matching_files(&text, context)?;
+                let gaps = query::gaps::in_index(context.snapshot);
+                Ok(Arc::new(Results { files, gaps }))
+            };
             self.searches.get_or(text.clone(), context.snapshot, find)
         })?;
         Ok((results, RelPath::new(inner)?))

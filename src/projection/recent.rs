@@ -36,9 +36,14 @@ impl<K: Hash + Eq, V: Clone> Recent<K, V> {
             return Ok(value.clone());
         }
         let value = answer()?;
-        self.0
-            .lock()
-            .put(key, (snapshot.generation(), Instant::now(), value.clone()));
+        let mut recent = self.0.lock();
+        while recent
+            .peek_lru()
+            .is_some_and(|(_, (_, made, _))| made.elapsed() >= LIFETIME)
+        {
+            recent.pop_lru();
+        }
+        recent.put(key, (snapshot.generation(), Instant::now(), value.clone()));
         Ok(value)
     }
 }

@@ -5,13 +5,19 @@ use bstr::ByteSlice;
 use crate::RelPath;
 use crate::tree::Kind;
 
-/// Paths of files, in order.
-pub struct Results(pub Vec<RelPath>);
+/// The file that results have if they may lack some. It says why.
+pub const INCOMPLETE: &[u8] = b"# incomplete";
+
+pub struct Results {
+    /// In order.
+    pub files: Vec<RelPath>,
+    pub gaps: Vec<String>,
+}
 
 impl Results {
     /// What is at `path`, if anything.
     pub fn kind(&self, path: &RelPath) -> Option<Kind> {
-        if self.0.binary_search(path).is_ok() {
+        if self.files.binary_search(path).is_ok() {
             return Some(Kind::File);
         }
         (path.is_root() || self.below(path).next().is_some()).then_some(Kind::Dir)
@@ -26,6 +32,9 @@ impl Results {
             })
             .collect();
         entries.dedup();
+        if dir.is_root() && !self.gaps.is_empty() {
+            entries.push((INCOMPLETE, Kind::File));
+        }
         entries
             .into_iter()
             .map(|(name, kind)| (name.to_vec(), kind))
@@ -35,7 +44,7 @@ impl Results {
     /// The rest of each path that lies below `dir`.
     fn below(&self, dir: &RelPath) -> impl Iterator<Item = &[u8]> {
         let first = dir.first_below();
-        let start = self.0.partition_point(|path| *path < first);
-        self.0[start..].iter().map_while(|path| path.below(dir))
+        let start = self.files.partition_point(|path| *path < first);
+        self.files[start..].iter().map_while(|path| path.below(dir))
     }
 }

@@ -1,5 +1,6 @@
 //! What is the answer? The mount and the command line both come here with a [`Request`].
 
+pub(crate) mod gaps;
 mod grep;
 mod output;
 pub mod reports;

@@ -7,10 +7,10 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anstyle::AnsiColor;
+use serde_json::json;
 
 use super::{Format, Outcome, Style};
 use crate::escape::Escaped;
-use crate::index::Totals;
 use crate::{RelPath, Result};
 
 /// A longer line is cut around its match.
@@ -178,6 +178,7 @@ pub struct Output<'a> {
     out: BufWriter<&'a mut dyn Write>,
     paths: Paths<'a>,
     notes: Vec<String>,
+    gaps: Vec<String>,
 }
 
 impl<'a> Output<'a> {
@@ -186,6 +187,7 @@ impl<'a> Output<'a> {
             out: BufWriter::with_capacity(64 << 10, out),
             paths: Paths::new(style),
             notes: Vec::new(),
+            gaps: Vec::new(),
         }
     }
 
@@ -228,24 +230,26 @@ impl<'a> Output<'a> {
         self.notes.push(note);
     }
 
-    /// Says so if the answer may lack something that is in files which could not be read.
-    pub fn note_unreadable(&mut self, totals: Totals) {
-        if totals.unreadable > 0 {
-            let count = totals.unreadable;
-            self.note(format!(
-                "incomplete: {count} unreadable; see indexes/views/skipped.txt"
-            ));
-        }
+    /// Says why the answer may lack something. No format leaves this out.
+    pub fn note_gaps(&mut self, gaps: impl IntoIterator<Item = String>) {
+        self.gaps.extend(gaps);
     }
 
     pub(super) fn finish(mut self, mut outcome: Outcome) -> Result<Outcome> {
-        if self.paths.style.cwd.is_none() && self.format() == Format::Text {
-            for note in self.notes.drain(..) {
-                writeln!(self.out, "# {}", Escaped(note.as_bytes()))?;
+        let gaps = self.gaps.iter().map(|gap| format!("incomplete: {gap}"));
+        let notes = gaps.chain(self.notes);
+        match (&self.paths.style.cwd, self.paths.style.format) {
+            (None, Format::Text) => {
+                for note in notes {
+                    writeln!(self.out, "# {}", Escaped(note.as_bytes()))?;
+                }
             }
+            (None, Format::Json) if !self.gaps.is_empty() => {
+                writeln!(self.out, "{}", json!({"incomplete": self.gaps}))?;
+            }
+            _ => outcome.notes.extend(notes),
         }
         self.out.flush()?;
-        outcome.notes.append(&mut self.notes);
         Ok(outcome)
     }
 }

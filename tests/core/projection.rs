@@ -113,3 +113,40 @@ fn the_same_name_gives_a_new_answer_after_a_write() {
     fixture.write("a.md", "word");
     assert_eq!(indexes.read("hits/word.txt"), "/root/a.md:1:1:word\n");
 }
+
+#[test]
+fn every_form_of_answer_says_when_it_is_incomplete() {
+    let fixture = Fixture::new(&[("huge.txt", &"word\n".repeat(20_000))]);
+    let indexes = Indexes::of(&fixture);
+    assert_eq!(indexes.list("search/word"), ["huge.txt"]);
+    let huge = std::fs::File::options()
+        .write(true)
+        .open(fixture.path("huge.txt"));
+    huge.unwrap().set_len(300 << 20).unwrap();
+
+    assert!(
+        indexes
+            .read("hits/word.txt")
+            .starts_with("# incomplete: 1 over")
+    );
+    assert!(
+        indexes
+            .read("json/word.jsonl")
+            .starts_with(r#"{"incomplete":["1 over"#)
+    );
+    assert_eq!(indexes.list("search/word"), ["# incomplete"]);
+    assert!(
+        indexes
+            .read("search/word/# incomplete")
+            .starts_with("1 over")
+    );
+}
+
+#[test]
+fn secrets_in_skipped_files_are_found_at_once_and_at_any_size() {
+    let fixture = Fixture::new(&[(".ignore", ".env\n"), (".env", "")]);
+    let indexes = Indexes::of(&fixture);
+    assert!(!indexes.read("views/secrets.txt").contains(".env:"));
+    fixture.write(".env", format!("{}KEY=hunter2abc\n", "\n".repeat(2 << 20)));
+    assert!(indexes.read("views/secrets.txt").contains(".env:2097153:"));
+}

@@ -205,6 +205,43 @@ fn one_hit_is_one_short_line() {
 }
 
 #[test]
+fn a_time_of_day_counts() {
+    let fixture = Fixture::new(&[("a", "word")]);
+    let noon = jiff::civil::date(2020, 6, 1).at(12, 0, 0, 0);
+    let noon = noon
+        .to_zoned_datetime(jiff::tz::TimeZone::system())
+        .unwrap();
+    let file = fs::File::open(fixture.path("a")).unwrap();
+    file.set_modified(SystemTime::UNIX_EPOCH + noon.timestamp().as_duration().unsigned_abs()).unwrap();
+    assert_eq!(fixture.found("modified:>2020-06-01T11:00"), "a");
+    assert_eq!(fixture.found("modified:>2020-06-01T13:00"), "");
+    assert_eq!(fixture.found("modified:2020-06-01"), "a");
+}
+
+#[test]
+fn a_word_late_in_a_heading_is_on_its_line() {
+    let heading = format!("## {}ADR-0042", "word ".repeat(40));
+    let fixture = Fixture::new(&[("a.md", &format!("text\n\n{heading}\n\nmore\nand more\n"))]);
+    assert!(fixture.hits("heading:ADR-0042").starts_with("a.md:3:"));
+}
+
+#[test]
+fn queries_wait_through_rebuilds_that_overlap() {
+    let fixture = Fixture::new(&[("a", "word")]);
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                for _ in 0..30 {
+                    fixture.engine.rebuild();
+                    let snapshot = fixture.engine.fresh(&workfs::Cancel::default());
+                    assert_eq!(snapshot.unwrap().totals().files, 1);
+                }
+            });
+        }
+    });
+}
+
+#[test]
 fn a_bad_query_names_its_fault() {
     let fixture = Fixture::new(&[]);
     for (query, cause) in [
@@ -215,6 +252,8 @@ fn a_bad_query_names_its_fault() {
         ("limit:few", "takes a number"),
         ("category:nope", "takes one of"),
         ("modified:soon", "7d"),
+        ("modified:<>2026-01-01", "7d"),
+        ("-sort:recent word", "cannot be negated"),
         ("path:[", "path:"),
         (&"(".repeat(99), "nested too deeply"),
         (&"a ".repeat(9999), "longer than"),

@@ -232,3 +232,15 @@ fn the_command_line_asks_the_mount_and_gets_the_same_answer() {
         same "$(ls "$XDG_CACHE_HOME/workfs" | wc -l)" 1"#,
     );
 }
+
+#[test]
+fn other_mounts_inside_the_source_are_skipped() {
+    crate::fixture::with_sample(
+        r#"mkdir inner ws/sub; echo aardvark > inner/a.md
+        workfs export inner inner.work
+        workfs mount inner.work ws/archive
+        workfs mount ws/sub
+        same "$(workfs sql -C ws "select path from skipped where reason like '%mount'" | sort)" $'archive\npath\nsub/indexes'
+        refused '' workfs search -C ws aardvark"#,
+    );
+}

@@ -21,7 +21,7 @@ use super::{Segment, stored, trigrams, words};
 use crate::Result;
 
 /// A heading's words are given positions from its line number times this, so they name the line.
-pub const HEADING_STRIDE: u32 = 16;
+pub const HEADING_STRIDE: u32 = 512;
 
 /// Words up to this length are remembered with the terms that they gave.
 const SHORT_WORD: usize = 16;

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use super::output::{Hit, Output, PATH_COLOR, Paths, append};
-use super::{Context, Format, Grep, Outcome};
+use super::{Context, Format, Grep, Outcome, gaps};
 use crate::Result;
 use crate::index::{Coverage, Entry, Shard, Text};
 use pattern::Pattern;
@@ -91,7 +91,7 @@ pub fn run(grep: &Grep, context: &Context<'_>, out: &mut Output<'_>) -> Result<O
             scan(batch)?;
         }
     }
-    out.note_unreadable(context.snapshot.totals());
+    out.note_gaps(gaps::in_text(context.snapshot));
     Ok(Outcome {
         found: last_file.is_some(),
         notes: Vec::new(),

@@ -8,20 +8,23 @@ use crate::index::{Coverage, Entry};
 use crate::query::{Context, Output};
 use crate::tree::Kind;
 
-/// Of a file that is not indexed, no more than this is read.
-const SKIPPED_FILE_LIMIT: u64 = 1 << 20;
-
 pub(super) fn write(context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
+    // An ignored `.env` or an editor's backup is kept out of the index, but not out of an archive.
     let files: Vec<_> = context
         .snapshot
         .entries()
         .filter(|entry| entry.kind == Kind::File)
         .collect();
-    let found: Vec<_> = files
-        .par_iter()
-        .map(|file| scan(file, context))
-        .collect::<Result<_>>()?;
+    let found: Vec<_> = files.par_iter().map(|file| scan(file, context)).collect();
+    context.cancel.check()?;
     for (file, secrets) in files.iter().zip(found) {
+        let secrets = match secrets {
+            Err(error) if file.coverage == Coverage::Skipped => {
+                out.note_gaps([error.to_string()]);
+                continue;
+            }
+            secrets => secrets?,
+        };
         for secret in secrets {
             out.hit(
                 &file.path,
@@ -40,20 +43,6 @@ pub(super) fn write(context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
 }
 
 fn scan(file: &Entry, context: &Context<'_>) -> Result<Vec<Secret>> {
-    // An ignored `.env` or an editor's backup is kept out of the index, but not out of an archive.
-    if file.coverage == Coverage::Skipped {
-        let bytes = context
-            .engine
-            .source()
-            .tree()
-            .read(&file.path, SKIPPED_FILE_LIMIT)
-            .unwrap_or_default();
-        return Ok(find(
-            &file.path,
-            encoding_rs::UTF_8.decode(&bytes).0.as_bytes(),
-            1,
-        ));
-    }
     let mut found = Vec::new();
     for piece in context.snapshot.text(file) {
         context.cancel.check()?;

@@ -14,7 +14,7 @@ use super::changes;
 use super::export::TABLES;
 use super::table::Table;
 use crate::escape::Escaped;
-use crate::query::{Context, Format, Output};
+use crate::query::{Context, Format, Output, gaps};
 use crate::{Cancel, Error, Result};
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -44,6 +44,7 @@ pub(super) fn run(statement: &str, context: &Context<'_>, out: &mut Output<'_>) 
         .spawn(move || send.send(execute(&db, &statement, format)))?;
     let answer = wait(&answer, context.cancel);
     stop.cancel();
+    out.note_gaps(gaps::in_text(context.snapshot));
     // Only a whole answer is written, so that a breach of a limit never looks like a short one.
     Ok(out.write_all(&answer?)?)
 }

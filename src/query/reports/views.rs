@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{changes, conversations, links, secrets, select, timestamp};
 use crate::index::Entry;
-use crate::query::{Context, Output};
+use crate::query::{Context, Output, gaps};
 use crate::workspace::{ParserKind, PathType};
 use crate::{RelPath, Result, extract};
 
@@ -86,7 +86,7 @@ impl View {
                     .try_for_each(|(entry, why)| out.hit(&entry.path, 1, 1, why.as_bytes()));
             }
         }?;
-        out.note_unreadable(snapshot.totals());
+        out.note_gaps(gaps::in_text(snapshot));
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use globset::{GlobBuilder, GlobSet};
-use jiff::civil::Date;
+use jiff::civil::DateTime;
 use jiff::{Span, Timestamp, ZonedDateTime};
 use rusqlite::ToSql;
 
@@ -60,7 +60,7 @@ impl Filter {
             ("kind", "canonical" | "temporary") => Self::Temporary(value == "temporary"),
             ("kind", _) => return Err(bad("kind: takes canonical or temporary")),
             ("ext", _) => Self::Extension(value.trim_start_matches('.').into()),
-            ("modified", _) => Self::Modified(period(value).map_err(|_| {
+            ("modified", _) => Self::Modified(period(value).ok_or_else(|| {
                 bad("modified: takes an age such as 7d, or a date such as >2026-01-01")
             })?),
             ("tag", _) => Self::Tag(extract::tag_name(value)),
@@ -71,13 +71,10 @@ impl Filter {
             ("links-to", _) => Self::LinksTo(
                 RelPath::new(value.trim_start_matches("./").trim_matches('/')).map_err(bad)?,
             ),
-            _ => match key.strip_prefix("meta.") {
-                Some(key) => Self::Meta(
-                    key.into(),
-                    (!matches!(value, "" | "*")).then(|| fold(value.as_bytes())),
-                ),
-                None => return Err(bad(format!("{key}: is no filter"))),
-            },
+            _ => Self::Meta(
+                key.strip_prefix("meta.").unwrap_or(key).into(),
+                (!matches!(value, "" | "*")).then(|| fold(value.as_bytes())),
+            ),
         })
     }
 
@@ -187,33 +184,39 @@ fn globs(glob: &str) -> Result<GlobSet, globset::Error> {
 }
 
 /// `7d` and `<7d` are the last week, `>7d` is all before it, and a date is that day in local time.
-fn period(value: &str) -> Result<Range<i128>, jiff::Error> {
+fn period(value: &str) -> Option<Range<i128>> {
     let moment = value.trim_start_matches(['<', '>', '=']);
     let relation = &value[..value.len() - moment.len()];
     let now = ZonedDateTime::now();
     let nanos = |time: ZonedDateTime| time.timestamp().as_nanosecond();
     if let Ok(age) = moment.parse::<Span>() {
-        let then = nanos(now.checked_sub(age)?);
-        return Ok(if relation.starts_with('>') {
-            i128::MIN..then
-        } else {
-            then..i128::MAX
-        });
+        let then = nanos(now.checked_sub(age).ok()?);
+        return match relation {
+            ">" | ">=" => Some(i128::MIN..then),
+            "" | "<" | "<=" => Some(then..i128::MAX),
+            _ => None,
+        };
     }
     let (start, end) = match moment.parse::<Timestamp>() {
         Ok(instant) => (instant.as_nanosecond(), instant.as_nanosecond() + 1),
         Err(_) => {
-            let day = moment
-                .parse::<Date>()?
-                .to_zoned_datetime(now.time_zone().clone())?;
-            (nanos(day.clone()), nanos(day.tomorrow()?))
+            let local = moment.parse::<DateTime>().ok()?;
+            let start = local.to_zoned_datetime(now.time_zone().clone()).ok()?;
+            let has_time = moment.contains(['T', 't', ' ']);
+            let end = if has_time {
+                start.clone()
+            } else {
+                start.tomorrow().ok()?
+            };
+            (nanos(start), nanos(end) + i128::from(has_time))
         }
     };
-    Ok(match relation {
+    match relation {
         // As with `find -newermt`, a date here means the midnight that begins it.
-        ">" | ">=" => start..i128::MAX,
-        "<" => i128::MIN..start,
-        "<=" => i128::MIN..end,
-        _ => start..end,
-    })
+        ">" | ">=" => Some(start..i128::MAX),
+        "<" => Some(i128::MIN..start),
+        "<=" => Some(i128::MIN..end),
+        "" | "=" => Some(start..end),
+        _ => None,
+    }
 }

@@ -12,10 +12,7 @@ mod render;
 mod snippet;
 mod stop_words;
 
-use bytesize::ByteSize;
-
-use super::{Context, Format, Outcome, Output, Search};
-use crate::index::MAX_TEXT_BYTES;
+use super::{Context, Format, Outcome, Output, Search, gaps};
 use crate::{RelPath, Result};
 use matches::Matches;
 use parse::Query;
@@ -61,14 +58,7 @@ pub fn run(search: &Search, context: &Context<'_>, out: &mut Output<'_>) -> Resu
             .try_for_each(|(ranked, snippets)| list.write(ranked, snippets))?;
     }
 
-    let totals = context.snapshot.totals();
-    out.note_unreadable(totals);
-    if totals.oversize > 0 {
-        let (count, limit) = (totals.oversize, ByteSize(MAX_TEXT_BYTES));
-        out.note(format!(
-            "incomplete: {count} over {limit}, which only grep reads; see indexes/views/skipped.txt"
-        ));
-    }
+    out.note_gaps(gaps::in_index(context.snapshot));
     if ranking.files.len() < ranking.total {
         let (shown, total) = (ranking.files.len(), ranking.total);
         out.note(format!(

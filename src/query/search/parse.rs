@@ -44,8 +44,14 @@ impl Query {
         }
         let (mut any, mut by_recency, mut limit) = (search.any, false, DEFAULT_LIMIT);
         let (mut tokens, mut has_options) = (Vec::new(), false);
-        for token in lex::tokens(&search.query)? {
+        let mut lexed = lex::tokens(&search.query)?.into_iter().peekable();
+        while let Some(token) = lexed.next() {
+            let is_operand = matches!(tokens.last(), Some(Token::Not | Token::Or))
+                || lexed.peek() == Some(&Token::Or);
             match token {
+                Token::Pair(key @ ("match" | "sort" | "limit"), _) if is_operand => {
+                    return Err(bad(format!("{key}: cannot be negated or joined by OR")));
+                }
                 Token::Pair("match", mode @ ("any" | "all")) => any = mode == "any",
                 Token::Pair("match", _) => return Err(bad("match: takes any or all")),
                 Token::Pair("sort", order @ ("recent" | "rank")) => by_recency = order == "recent",
