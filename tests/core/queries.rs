@@ -212,7 +212,8 @@ fn a_time_of_day_counts() {
         .to_zoned_datetime(jiff::tz::TimeZone::system())
         .unwrap();
     let file = fs::File::open(fixture.path("a")).unwrap();
-    file.set_modified(SystemTime::UNIX_EPOCH + noon.timestamp().as_duration().unsigned_abs()).unwrap();
+    file.set_modified(SystemTime::UNIX_EPOCH + noon.timestamp().as_duration().unsigned_abs())
+        .unwrap();
     assert_eq!(fixture.found("modified:>2020-06-01T11:00"), "a");
     assert_eq!(fixture.found("modified:>2020-06-01T13:00"), "");
     assert_eq!(fixture.found("modified:2020-06-01"), "a");

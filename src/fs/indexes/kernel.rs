@@ -1,15 +1,13 @@
-//! FUSE requests for the inodes of `indexes/`.
+//! FUSE requests for the inodes of `indexes/`. The filesystem around it refuses changes.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use fuser::{
     AccessFlags, Errno, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo,
-    LockOwner, Mode, OpenAccMode, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData,
-    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyOpen, Request, RequestId, SecurityContext,
-    SetAttr, XattrFlags,
+    LockOwner, OpenAccMode, OpenFlags, ReplyAttr, ReplyData, ReplyDirectoryPlus, ReplyEmpty,
+    ReplyEntry, ReplyOpen, Request, RequestId,
 };
 
 use super::nodes::Body;
@@ -19,15 +17,6 @@ use crate::{Error, RelPath, Result};
 
 /// The longest name that a query can have.
 const NAME_MAX: usize = 1024;
-
-/// Answers each of these requests with `EROFS`.
-macro_rules! refuse {
-    ($($request:ident($($argument:ty),*) -> $reply:ty;)*) => {$(
-        fn $request(&self, _: &Request, $(_: $argument,)* reply: $reply) {
-            reply.error(Errno::EROFS);
-        }
-    )*};
-}
 
 impl Filesystem for Indexes {
     fn interrupt(&self, _: &Request, id: RequestId) -> Result<(), Errno> {
@@ -194,21 +183,6 @@ impl Filesystem for Indexes {
         reply: ReplyEmpty,
     ) {
         self.release(request, ino, handle, flags, None, false, reply);
-    }
-
-    refuse! {
-        setattr(INodeNo, SetAttr, Option<FileHandle>, bool) -> ReplyAttr;
-        mknod(INodeNo, &OsStr, FileType, Mode, Mode, u32, Owner, &[SecurityContext<'_>]) -> ReplyEntry;
-        mkdir(INodeNo, &OsStr, Mode, Mode, Owner, &[SecurityContext<'_>]) -> ReplyEntry;
-        unlink(INodeNo, &OsStr) -> ReplyEmpty;
-        rmdir(INodeNo, &OsStr) -> ReplyEmpty;
-        symlink(INodeNo, &OsStr, &Path, Owner, &[SecurityContext<'_>]) -> ReplyEntry;
-        rename(INodeNo, &OsStr, INodeNo, &OsStr, RenameFlags, Option<Owner>) -> ReplyEmpty;
-        link(INodeNo, INodeNo, &OsStr) -> ReplyEntry;
-        create(INodeNo, &OsStr, Mode, Mode, OpenFlags, bool, Owner, &[SecurityContext<'_>]) -> ReplyCreate;
-        tmpfile(INodeNo, Mode, Mode, OpenFlags, bool, Owner, &[SecurityContext<'_>]) -> ReplyCreate;
-        setxattr(INodeNo, &OsStr, &[u8], XattrFlags, u32, bool) -> ReplyEmpty;
-        removexattr(INodeNo, &OsStr) -> ReplyEmpty;
     }
 }
 

@@ -14,38 +14,15 @@ use fuser::{
     Whence, WriteFlags, XattrFlags,
 };
 use rustix::fs::{self, AtFlags};
-use rustix::io::{Errno, Result};
+use rustix::io::Errno;
 
-use super::caller::{Caller, Creator};
+use super::Passthrough;
+use super::caller::Creator;
 use super::data::{read_with, sync};
 use super::locks::{Lock, LockRequest};
-use super::names::{New, Place};
+use super::names::New;
+use super::open::OpenBacking;
 use super::reply::Reply;
-use super::{INDEXES, Passthrough};
-use crate::fs::indexes::Indexes;
-use crate::workspace::is_fleet_pi_database;
-
-/// Defines requests whose reply is the result of their body. `Indexes` gets those for which the
-/// condition after `unless` holds, as they came.
-macro_rules! requests {
-    ($self:ident, $request:ident, $caller:ident, $reply:ident;
-     $(fn $name:ident $arguments:tt -> $kind:ty $(where unless $is_virtual:expr)? => $body:expr;)*) => {$(
-        requests!(@one $self $request $caller $reply $name $arguments $kind, false $(|| $is_virtual)?, $body);
-    )*};
-    (@one $self:ident $request:ident $caller:ident $reply:ident $name:ident
-     ($($argument:ident: $type:ty),*) $kind:ty, $is_virtual:expr, $body:expr) => {
-        #[allow(unused_mut, unused_variables)]
-        fn $name(&$self, $request: &Request, $($argument: $type,)* mut $reply: $kind) {
-            if $is_virtual {
-                return $self.indexes.$name($request, $($argument,)* $reply);
-            }
-            let $caller = Caller::from($request);
-            let mut answer = || $body;
-            let result = answer();
-            $reply.send(result);
-        }
-    };
-}
 
 type Labels<'a> = [SecurityContext<'a>];
 
@@ -58,7 +35,7 @@ impl Filesystem for Passthrough {
         self.core.outside.close();
     }
 
-    fn interrupt(&self, request: &Request, id: RequestId) -> std::result::Result<(), fuser::Errno> {
+    fn interrupt(&self, request: &Request, id: RequestId) -> Result<(), fuser::Errno> {
         if self.core.waiters.interrupt(id) {
             return Err(fuser::Errno::EAGAIN);
         }
@@ -68,7 +45,7 @@ impl Filesystem for Passthrough {
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         if self.is_indexes(parent, name) {
             self.indexes.enter(reply);
-        } else if self.is_virtual(parent, name) {
+        } else if self.is_virtual_entry(parent, name) {
             self.indexes.lookup(request, parent, name, reply);
         } else {
             let place = self.place(parent, name);
@@ -77,7 +54,7 @@ impl Filesystem for Passthrough {
     }
 
     fn forget(&self, request: &Request, ino: INodeNo, lookups: u64) {
-        match self.owned(ino) {
+        match self.is_virtual(ino) {
             true => self.indexes.forget(request, ino, lookups),
             false => self.core.nodes.lock().forget(ino, lookups),
         }
@@ -94,7 +71,7 @@ impl Filesystem for Passthrough {
         owner: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        if self.owned(ino) {
+        if self.is_virtual(ino) {
             return self
                 .indexes
                 .read(request, ino, fh, offset, size, flags, owner, reply);
@@ -103,67 +80,6 @@ impl Filesystem for Passthrough {
             Ok(handle) => read_with(&handle.fd, offset, size as usize, |data| reply.send(data)),
             Err(errno) => reply.send(Err::<Vec<u8>, _>(errno)),
         }
-    }
-
-    fn setlk(
-        &self,
-        request: &Request,
-        ino: INodeNo,
-        fh: FileHandle,
-        owner: LockOwner,
-        start: u64,
-        end: u64,
-        kind: LockType,
-        pid: u32,
-        wait: bool,
-        reply: ReplyEmpty,
-    ) {
-        let (id, owner, lock) = (
-            request.request_id(),
-            Some(owner),
-            Lock {
-                kind,
-                start,
-                end,
-                pid,
-            },
-        );
-        self.lock(
-            ino,
-            LockRequest {
-                id,
-                fh,
-                owner,
-                lock,
-                wait,
-            },
-            reply,
-        );
-    }
-
-    fn flock(
-        &self,
-        request: &Request,
-        ino: INodeNo,
-        fh: FileHandle,
-        _: LockOwner,
-        kind: LockType,
-        _: u32,
-        wait: bool,
-        reply: ReplyEmpty,
-    ) {
-        let (id, owner, lock) = (request.request_id(), None, Lock::whole(kind));
-        self.lock(
-            ino,
-            LockRequest {
-                id,
-                fh,
-                owner,
-                lock,
-                wait,
-            },
-            reply,
-        );
     }
 
     fn ioctl(
@@ -206,174 +122,495 @@ impl Filesystem for Passthrough {
         reply.error(fuser::Errno::ENOSYS);
     }
 
-    requests! {
-        self, request, caller, reply;
-
-        fn getattr(ino: INodeNo, fh: Option<FileHandle>) -> ReplyAttr
-            where unless self.owned(ino)
-            => self.core.getattr(caller, ino);
-        fn setattr(ino: INodeNo, changes: SetAttr, fh: Option<FileHandle>, drop_set_id: bool) -> ReplyAttr
-            where unless self.owned(ino)
-            => self.core.setattr(caller, ino, fh, changes, drop_set_id);
-        fn readlink(ino: INodeNo) -> ReplyData
-            where unless self.owned(ino)
-            => self.core.readlink(caller, ino);
-        fn access(ino: INodeNo, mask: AccessFlags) -> ReplyEmpty
-            where unless self.owned(ino)
-            => self.core.access(caller, ino, mask.bits());
-        fn statfs(ino: INodeNo) -> ReplyStatfs
-            => match self.owned(ino) {
-                true => fs::fstatvfs(self.core.tree.root()),
-                false => self.core.statfs(caller, ino),
-            };
-        fn syncfs(ino: INodeNo) -> ReplyEmpty
-            => self.core.syncfs();
-
-        fn mknod(parent: INodeNo, name: &OsStr, kind: FileType, mode: Mode, umask: Mode, device: u32,
-                 owner: Owner, labels: &Labels<'_>) -> ReplyEntry
-            where unless self.is_virtual(parent, name)
-            => self.core.make(Creator::new(caller, owner, bits(umask)), self.new_place(parent, name)?,
-                              New::Node(kind, bits(mode), device));
-        fn mkdir(parent: INodeNo, name: &OsStr, mode: Mode, umask: Mode,
-                 owner: Owner, labels: &Labels<'_>) -> ReplyEntry
-            where unless self.owned(parent)
-            => self.core.make(Creator::new(caller, owner, bits(umask)), self.place(parent, name)?,
-                              New::Dir(bits(mode)));
-        fn symlink(parent: INodeNo, name: &OsStr, target: &Path,
-                   owner: Owner, labels: &Labels<'_>) -> ReplyEntry
-            where unless self.owned(parent)
-            => self.core.make(Creator::new(caller, owner, fs::Mode::empty()), self.place(parent, name)?,
-                              New::Symlink(target.as_os_str().as_bytes()));
-        fn link(ino: INodeNo, parent: INodeNo, name: &OsStr) -> ReplyEntry
-            where unless self.owned(ino) || self.owned(parent)
-            => self.core.link(caller, ino, self.place(parent, name)?);
-        fn unlink(parent: INodeNo, name: &OsStr) -> ReplyEmpty
-            where unless self.is_virtual(parent, name)
-            => self.core.remove(caller, self.place(parent, name)?, AtFlags::empty());
-        fn rmdir(parent: INodeNo, name: &OsStr) -> ReplyEmpty
-            where unless self.is_virtual(parent, name)
-            => self.core.remove(caller, self.place(parent, name)?, AtFlags::REMOVEDIR);
-        fn rename(parent: INodeNo, name: &OsStr, new_parent: INodeNo, new_name: &OsStr,
-                  flags: RenameFlags, owner: Option<Owner>) -> ReplyEmpty
-            where unless self.is_virtual(parent, name) || self.is_virtual(new_parent, new_name)
-            => self.core.rename(caller, self.place(parent, name)?, self.new_place(new_parent, new_name)?,
-                                fs::RenameFlags::from_bits_retain(flags.bits()));
-
-        fn open(ino: INodeNo, flags: OpenFlags, drop_set_id: bool) -> ReplyOpen
-            where unless self.owned(ino)
-            => self.core.open(caller, ino, flags, &|file| reply.open_backing(file));
-        fn create(parent: INodeNo, name: &OsStr, mode: Mode, umask: Mode, flags: OpenFlags,
-                  drop_set_id: bool, owner: Owner, labels: &Labels<'_>) -> ReplyCreate
-            where unless self.is_virtual(parent, name)
-            => self.core.create(Creator::new(caller, owner, bits(umask)), self.new_place(parent, name)?,
-                                bits(mode), flags, &|file| reply.open_backing(file));
-        fn tmpfile(parent: INodeNo, mode: Mode, umask: Mode, flags: OpenFlags,
-                   drop_set_id: bool, owner: Owner, labels: &Labels<'_>) -> ReplyCreate
-            where unless self.owned(parent)
-            => self.core.tmpfile(Creator::new(caller, owner, bits(umask)), parent,
-                                 bits(mode), flags, &|file| reply.open_backing(file));
-        fn flush(ino: INodeNo, fh: FileHandle, owner: LockOwner) -> ReplyEmpty
-            => self.if_real(ino, Ok(()), || self.core.flush(fh, owner));
-        fn release(ino: INodeNo, fh: FileHandle, flags: OpenFlags, owner: Option<LockOwner>,
-                   flush: bool) -> ReplyEmpty
-            where unless self.owned(ino)
-            => self.core.release(fh);
-
-        fn write(ino: INodeNo, fh: FileHandle, offset: u64, data: &[u8], how: WriteFlags,
-                 flags: OpenFlags, owner: Option<LockOwner>) -> ReplyWrite
-            => self.if_real(ino, Err(Errno::ROFS), || self.core.write(caller, fh, offset, data, how, flags));
-        fn fsync(ino: INodeNo, fh: FileHandle, only_data: bool) -> ReplyEmpty
-            => self.if_real(ino, Ok(()), || sync(&self.core.files.get(fh)?.fd, only_data));
-        fn fallocate(ino: INodeNo, fh: FileHandle, offset: u64, length: u64,
-                     mode: FallocateFlags) -> ReplyEmpty
-            => self.if_real(ino, Err(Errno::ROFS), || self.core.fallocate(caller, fh, offset, length, mode));
-        fn lseek(ino: INodeNo, fh: FileHandle, offset: u64, whence: Whence) -> ReplyLseek
-            => self.if_real(ino, Err(Errno::INVAL), || self.core.seek(fh, offset, whence));
-        fn copy_file_range(ino: INodeNo, from: FileHandle, start: u64, to_ino: INodeNo, to: FileHandle,
-                           offset: u64, length: u64, flags: CopyFileRangeFlags) -> ReplyCopyFileRange
-            => self.if_real(ino, Err(Errno::XDEV), || self.core.copy(caller, (from, start), (to, offset), length));
-        fn getlk(ino: INodeNo, fh: FileHandle, owner: LockOwner, start: u64, end: u64,
-                 kind: LockType) -> ReplyLock
-            => self.if_real(ino, Ok(Lock::whole(LockType::Unlock)),
-                            || self.core.getlk(fh, owner, Lock::new(kind, start, end)));
-
-        fn opendir(ino: INodeNo, flags: OpenFlags) -> ReplyOpen
-            where unless self.owned(ino)
-            => self.core.opendir(caller, ino);
-        fn readdirplus(ino: INodeNo, fh: FileHandle, offset: u64) -> ReplyDirectoryPlus
-            where unless self.owned(ino)
-            => self.core.readdirplus(fh, offset, &mut reply);
-        fn fsyncdir(ino: INodeNo, fh: FileHandle, only_data: bool) -> ReplyEmpty
-            => match self.indexes.is_root(ino) {
-                true => self.core.sync_real_indexes(),
-                false => self.if_real(ino, Ok(()), || sync(&self.core.listings.get(fh)?.dir.fd, only_data)),
-            };
-        fn releasedir(ino: INodeNo, fh: FileHandle, flags: OpenFlags) -> ReplyEmpty
-            where unless self.owned(ino)
-            => self.core.listings.remove(fh).map(drop);
-
-        fn getxattr(ino: INodeNo, name: &OsStr, room: u32) -> ReplyXattr
-            => self.if_real(ino, Err(Errno::NODATA), || self.core.getxattr(caller, ino, name.as_bytes()))
-                .map(|value| (value, room));
-        fn listxattr(ino: INodeNo, room: u32) -> ReplyXattr
-            => self.if_real(ino, Ok(Vec::new()), || self.core.listxattr(caller, ino))
-                .map(|names| (names, room));
-        fn setxattr(ino: INodeNo, name: &OsStr, value: &[u8], flags: XattrFlags, position: u32,
-                    drop_setgid: bool) -> ReplyEmpty
-            where unless self.owned(ino)
-            => self.core.setxattr(caller, ino, (name.as_bytes(), value), flags.bits(), drop_setgid);
-        fn removexattr(ino: INodeNo, name: &OsStr) -> ReplyEmpty
-            where unless self.owned(ino)
-            => self.core.removexattr(caller, ino, name.as_bytes());
-    }
-}
-
-impl Passthrough {
-    fn owned(&self, ino: INodeNo) -> bool {
-        self.indexes.owns(ino)
+    fn getattr(&self, request: &Request, ino: INodeNo, fh: Option<FileHandle>, reply: ReplyAttr) {
+        match self.is_virtual(ino) {
+            true => self.indexes.getattr(request, ino, fh, reply),
+            false => reply.send(self.core.getattr(request.into(), ino)),
+        }
     }
 
-    fn if_real<T>(
+    fn setattr(
         &self,
+        request: &Request,
         ino: INodeNo,
-        otherwise: Result<T>,
-        answer: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
-        if self.owned(ino) { otherwise } else { answer() }
+        changes: SetAttr,
+        fh: Option<FileHandle>,
+        drop_set_id: bool,
+        reply: ReplyAttr,
+    ) {
+        let change = |ino| {
+            self.core
+                .setattr(request.into(), ino, fh, changes, drop_set_id)
+        };
+        reply.send(self.real(ino).and_then(change));
     }
 
-    fn is_indexes(&self, parent: INodeNo, name: &OsStr) -> bool {
-        parent == INodeNo::ROOT && name.as_bytes() == INDEXES && !self.owned(parent)
-    }
-
-    /// Whether the entry is `indexes/` or in it. Fleet Pi's database there is a real file.
-    fn is_virtual(&self, parent: INodeNo, name: &OsStr) -> bool {
-        let is_database = self.indexes.is_root(parent) && is_fleet_pi_database(name.as_bytes());
-        self.is_indexes(parent, name) || (self.owned(parent) && !is_database)
-    }
-
-    /// Where an entry that is not virtual lies.
-    fn place<'a>(&self, parent: INodeNo, name: &'a OsStr) -> Result<Place<'a>> {
-        if !self.owned(parent) {
-            return Ok((parent, name.as_bytes()));
+    fn readlink(&self, request: &Request, ino: INodeNo, reply: ReplyData) {
+        match self.is_virtual(ino) {
+            true => self.indexes.readlink(request, ino, reply),
+            false => reply.send(self.core.readlink(request.into(), ino)),
         }
-        self.core.find_real_indexes()?;
-        Ok((Indexes::ROOT, name.as_bytes()))
     }
 
-    /// The same for an entry to come. The mount shows `indexes/` even if the source has none yet.
-    fn new_place<'a>(&self, parent: INodeNo, name: &'a OsStr) -> Result<Place<'a>> {
-        self.place(parent, name).or_else(|_| {
-            self.core.make_real_indexes()?;
-            self.place(parent, name)
-        })
+    fn access(&self, request: &Request, ino: INodeNo, mask: AccessFlags, reply: ReplyEmpty) {
+        match self.is_virtual(ino) {
+            true => self.indexes.access(request, ino, mask, reply),
+            false => reply.send(self.core.access(request.into(), ino, mask.bits())),
+        }
     }
 
-    fn lock(&self, ino: INodeNo, request: LockRequest, reply: ReplyEmpty) {
-        match self.owned(ino) {
+    fn statfs(&self, request: &Request, ino: INodeNo, reply: ReplyStatfs) {
+        reply.send(match self.is_virtual(ino) {
+            true => fs::fstatvfs(self.core.tree.root()),
+            false => self.core.statfs(request.into(), ino),
+        });
+    }
+
+    fn syncfs(&self, _: &Request, _: INodeNo, reply: ReplyEmpty) {
+        reply.send(self.core.syncfs());
+    }
+
+    fn mknod(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        kind: FileType,
+        mode: Mode,
+        umask: Mode,
+        device: u32,
+        owner: Owner,
+        _: &Labels<'_>,
+        reply: ReplyEntry,
+    ) {
+        let creator = Creator::new(request.into(), owner, bits(umask));
+        let make = |place| {
+            self.core
+                .make(creator, place, New::Node(kind, bits(mode), device))
+        };
+        reply.send(self.new_place(parent, name).and_then(make));
+    }
+
+    fn mkdir(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: Mode,
+        umask: Mode,
+        owner: Owner,
+        _: &Labels<'_>,
+        reply: ReplyEntry,
+    ) {
+        let creator = Creator::new(request.into(), owner, bits(umask));
+        let make = |dir| {
+            self.core
+                .make(creator, (dir, name.as_bytes()), New::Dir(bits(mode)))
+        };
+        reply.send(self.real(parent).and_then(make));
+    }
+
+    fn symlink(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        target: &Path,
+        owner: Owner,
+        _: &Labels<'_>,
+        reply: ReplyEntry,
+    ) {
+        let creator = Creator::new(request.into(), owner, fs::Mode::empty());
+        let link = New::Symlink(target.as_os_str().as_bytes());
+        let make = |dir| self.core.make(creator, (dir, name.as_bytes()), link);
+        reply.send(self.real(parent).and_then(make));
+    }
+
+    fn link(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        parent: INodeNo,
+        name: &OsStr,
+        reply: ReplyEntry,
+    ) {
+        let link = |dir| {
+            self.core
+                .link(request.into(), self.real(ino)?, (dir, name.as_bytes()))
+        };
+        reply.send(self.real(parent).and_then(link));
+    }
+
+    fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let remove = |place| self.core.remove(request.into(), place, AtFlags::empty());
+        reply.send(self.place(parent, name).and_then(remove));
+    }
+
+    fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let remove = |place| self.core.remove(request.into(), place, AtFlags::REMOVEDIR);
+        reply.send(self.place(parent, name).and_then(remove));
+    }
+
+    fn rename(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        new_parent: INodeNo,
+        new_name: &OsStr,
+        flags: RenameFlags,
+        _: Option<Owner>,
+        reply: ReplyEmpty,
+    ) {
+        let flags = fs::RenameFlags::from_bits_retain(flags.bits());
+        reply.send(self.place(parent, name).and_then(|from| {
+            let to = self.new_place(new_parent, new_name)?;
+            self.core.rename(request.into(), from, to, flags)
+        }));
+    }
+
+    fn open(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        flags: OpenFlags,
+        drop_set_id: bool,
+        reply: ReplyOpen,
+    ) {
+        if self.is_virtual(ino) {
+            return self.indexes.open(request, ino, flags, drop_set_id, reply);
+        }
+        // Setuid bits go with the truncation, which is a request of its own.
+        let opened = self
+            .core
+            .open(request.into(), ino, flags, &|file| reply.open_backing(file));
+        reply.send(opened);
+    }
+
+    fn create(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: Mode,
+        umask: Mode,
+        flags: OpenFlags,
+        _: bool,
+        owner: Owner,
+        _: &Labels<'_>,
+        reply: ReplyCreate,
+    ) {
+        let creator = Creator::new(request.into(), owner, bits(umask));
+        let backing: OpenBacking = &|file| reply.open_backing(file);
+        let create = |place| self.core.create(creator, place, bits(mode), flags, backing);
+        let created = self.new_place(parent, name).and_then(create);
+        reply.send(created);
+    }
+
+    fn tmpfile(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        mode: Mode,
+        umask: Mode,
+        flags: OpenFlags,
+        _: bool,
+        owner: Owner,
+        _: &Labels<'_>,
+        reply: ReplyCreate,
+    ) {
+        let creator = Creator::new(request.into(), owner, bits(umask));
+        let backing: OpenBacking = &|file| reply.open_backing(file);
+        let create = |dir| self.core.tmpfile(creator, dir, bits(mode), flags, backing);
+        let created = self.real(parent).and_then(create);
+        reply.send(created);
+    }
+
+    fn flush(
+        &self,
+        _: &Request,
+        ino: INodeNo,
+        fh: FileHandle,
+        owner: LockOwner,
+        reply: ReplyEmpty,
+    ) {
+        match self.is_virtual(ino) {
             true => reply.ok(),
-            false => self.core.setlk(request, reply),
+            false => reply.send(self.core.flush(fh, owner)),
         }
+    }
+
+    fn release(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        fh: FileHandle,
+        flags: OpenFlags,
+        owner: Option<LockOwner>,
+        flush: bool,
+        reply: ReplyEmpty,
+    ) {
+        match self.is_virtual(ino) {
+            true => self
+                .indexes
+                .release(request, ino, fh, flags, owner, flush, reply),
+            false => reply.send(self.core.release(fh)),
+        }
+    }
+
+    fn write(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        fh: FileHandle,
+        offset: u64,
+        data: &[u8],
+        how: WriteFlags,
+        flags: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyWrite,
+    ) {
+        let write = |_| {
+            self.core
+                .write(request.into(), fh, offset, data, how, flags)
+        };
+        reply.send(self.real(ino).and_then(write));
+    }
+
+    fn fsync(&self, _: &Request, ino: INodeNo, fh: FileHandle, only_data: bool, reply: ReplyEmpty) {
+        match self.is_virtual(ino) {
+            true => reply.ok(),
+            false => reply.send(
+                self.core
+                    .files
+                    .get(fh)
+                    .and_then(|file| sync(&file.fd, only_data)),
+            ),
+        }
+    }
+
+    fn fallocate(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        fh: FileHandle,
+        offset: u64,
+        length: u64,
+        mode: FallocateFlags,
+        reply: ReplyEmpty,
+    ) {
+        let allocate = |_| {
+            self.core
+                .fallocate(request.into(), fh, offset, length, mode)
+        };
+        reply.send(self.real(ino).and_then(allocate));
+    }
+
+    fn lseek(
+        &self,
+        _: &Request,
+        ino: INodeNo,
+        fh: FileHandle,
+        offset: u64,
+        whence: Whence,
+        reply: ReplyLseek,
+    ) {
+        reply.send(match self.is_virtual(ino) {
+            true => Err(Errno::INVAL),
+            false => self.core.seek(fh, offset, whence),
+        });
+    }
+
+    fn copy_file_range(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        from: FileHandle,
+        start: u64,
+        _: INodeNo,
+        to: FileHandle,
+        offset: u64,
+        length: u64,
+        _: CopyFileRangeFlags,
+        reply: ReplyCopyFileRange,
+    ) {
+        reply.send(match self.is_virtual(ino) {
+            true => Err(Errno::XDEV),
+            false => self
+                .core
+                .copy(request.into(), (from, start), (to, offset), length),
+        });
+    }
+
+    fn getlk(
+        &self,
+        _: &Request,
+        ino: INodeNo,
+        fh: FileHandle,
+        owner: LockOwner,
+        start: u64,
+        end: u64,
+        kind: LockType,
+        reply: ReplyLock,
+    ) {
+        reply.send(match self.is_virtual(ino) {
+            true => Ok(Lock::whole(LockType::Unlock)),
+            false => self.core.getlk(fh, owner, Lock::new(kind, start, end)),
+        });
+    }
+
+    fn setlk(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        fh: FileHandle,
+        owner: LockOwner,
+        start: u64,
+        end: u64,
+        kind: LockType,
+        pid: u32,
+        wait: bool,
+        reply: ReplyEmpty,
+    ) {
+        let wanted = LockRequest {
+            id: request.request_id(),
+            fh,
+            owner: Some(owner),
+            lock: Lock {
+                pid,
+                ..Lock::new(kind, start, end)
+            },
+            wait,
+        };
+        match self.is_virtual(ino) {
+            true => reply.ok(),
+            false => self.core.setlk(wanted, reply),
+        }
+    }
+
+    fn flock(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        fh: FileHandle,
+        _: LockOwner,
+        kind: LockType,
+        _: u32,
+        wait: bool,
+        reply: ReplyEmpty,
+    ) {
+        let wanted = LockRequest {
+            id: request.request_id(),
+            fh,
+            owner: None,
+            lock: Lock::whole(kind),
+            wait,
+        };
+        match self.is_virtual(ino) {
+            true => reply.ok(),
+            false => self.core.setlk(wanted, reply),
+        }
+    }
+
+    fn opendir(&self, request: &Request, ino: INodeNo, flags: OpenFlags, reply: ReplyOpen) {
+        match self.is_virtual(ino) {
+            true => self.indexes.opendir(request, ino, flags, reply),
+            false => reply.send(self.core.opendir(request.into(), ino)),
+        }
+    }
+
+    fn readdirplus(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        fh: FileHandle,
+        offset: u64,
+        mut reply: ReplyDirectoryPlus,
+    ) {
+        if self.is_virtual(ino) {
+            return self.indexes.readdirplus(request, ino, fh, offset, reply);
+        }
+        let listed = self.core.readdirplus(fh, offset, &mut reply);
+        reply.send(listed);
+    }
+
+    fn fsyncdir(
+        &self,
+        _: &Request,
+        ino: INodeNo,
+        fh: FileHandle,
+        only_data: bool,
+        reply: ReplyEmpty,
+    ) {
+        reply.send(if self.indexes.is_root(ino) {
+            self.core.sync_real_indexes()
+        } else if self.is_virtual(ino) {
+            Ok(())
+        } else {
+            let listing = self.core.listings.get(fh);
+            listing.and_then(|listing| sync(&listing.dir.fd, only_data))
+        });
+    }
+
+    fn releasedir(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        fh: FileHandle,
+        flags: OpenFlags,
+        reply: ReplyEmpty,
+    ) {
+        match self.is_virtual(ino) {
+            true => self.indexes.releasedir(request, ino, fh, flags, reply),
+            false => reply.send(self.core.listings.remove(fh).map(drop)),
+        }
+    }
+
+    fn getxattr(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        name: &OsStr,
+        room: u32,
+        reply: ReplyXattr,
+    ) {
+        let value = match self.is_virtual(ino) {
+            true => Err(Errno::NODATA),
+            false => self.core.getxattr(request.into(), ino, name.as_bytes()),
+        };
+        reply.send(value.map(|value| (value, room)));
+    }
+
+    fn listxattr(&self, request: &Request, ino: INodeNo, room: u32, reply: ReplyXattr) {
+        let names = match self.is_virtual(ino) {
+            true => Ok(Vec::new()),
+            false => self.core.listxattr(request.into(), ino),
+        };
+        reply.send(names.map(|names| (names, room)));
+    }
+
+    fn setxattr(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        name: &OsStr,
+        value: &[u8],
+        flags: XattrFlags,
+        _: u32,
+        drop_setgid: bool,
+        reply: ReplyEmpty,
+    ) {
+        let (caller, attribute) = (request.into(), (name.as_bytes(), value));
+        let set = |ino| {
+            self.core
+                .setxattr(caller, ino, attribute, flags.bits(), drop_setgid)
+        };
+        reply.send(self.real(ino).and_then(set));
+    }
+
+    fn removexattr(&self, request: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let remove = |ino| self.core.removexattr(request.into(), ino, name.as_bytes());
+        reply.send(self.real(ino).and_then(remove));
     }
 }
 

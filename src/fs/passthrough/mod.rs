@@ -21,6 +21,7 @@ mod outside;
 mod reply;
 mod resolve;
 mod retries;
+mod routing;
 mod stat;
 
 use std::io;
