@@ -13,7 +13,7 @@ from pathlib import Path
 from .corpora import Corpora
 from .harness import Row, Run, line_count, mounted, peer_mounted, remove, run, timed
 
-ROUNDS = 3
+ROUNDS = 5
 GIB = 1 << 30
 #: The directories of Linux's source that are read, about 11,000 files, and those that are unpacked.
 READ = ["fs", "net", "include", "kernel", "mm", "lib"]
@@ -94,8 +94,14 @@ def sessions(archive: Path) -> list[list[Step]]:
 def time_all(contenders: dict[str, Mount], source: Path, steps: list[Step]) -> Medians:
     names = list(contenders)
     runs: dict[str, dict[str, list[Run]]] = {work: defaultdict(list) for work, _ in steps}
+    # Memory that a virtual machine has not used lately is slow to get, which the first would pay for.
+    for _, step in steps:
+        step(source)
+    remove(source / "written")
     for number in range(ROUNDS):
         for name in names[number:] + names[:number]:
+            # Nobody pays for writing back what the one before has left.
+            run("sync")
             with contenders[name]() as root:
                 for work, step in steps:
                     runs[work][name].append(step(root))

@@ -21,7 +21,7 @@ use super::{logging, release};
 use crate::engine::{self, Engine};
 use crate::fs::indexes::{Indexes, Placement};
 use crate::fs::passthrough::{self, Caches, Passthrough};
-use crate::fs::{ArchiveFs, THREADS};
+use crate::fs::{ArchiveFs, linger, threads};
 use crate::mounts::{self, Mount};
 use crate::projection::Projection;
 use crate::source::Source;
@@ -300,7 +300,7 @@ fn config(plan: &Plan, options: Options) -> Config {
     } else {
         SessionACL::Owner
     };
-    config.n_threads = Some(THREADS);
+    config.n_threads = Some(threads());
     config
 }
 
@@ -318,6 +318,7 @@ fn spawn(
         // The helper's own words end with a newline.
         _ => Error::other(error.to_string().trim().replace('\n', "; ")),
     })?;
+    linger::attach(&session)?;
     let (notifier, events) = (session.notifier(), events.clone());
     thread::Builder::new()
         .name("session".into())

@@ -20,6 +20,7 @@ use fuser::{
 use self::read_ahead::ReadAhead;
 use super::attributes::{FOREVER, attr, errno};
 use super::indexes::Indexes;
+use super::linger;
 use super::workers::Workers;
 use crate::archive::Archive;
 use crate::workspace::INDEXES;
@@ -62,7 +63,8 @@ impl ArchiveFs {
         answer: impl FnOnce(&Archive) + Send + 'static,
     ) {
         if !self.archive.is_slow(ino.0) {
-            return answer(&self.archive);
+            answer(&self.archive);
+            return linger::until_next_request();
         }
         let archive = self.archive.clone();
         self.workers.run(request, move |_| answer(&archive));

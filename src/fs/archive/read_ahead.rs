@@ -16,9 +16,6 @@ const RUN: u64 = 128;
 /// The largest file that is sent.
 const SMALL: u64 = 128 << 10;
 
-/// Sending waits for pages that are being read, so some FUSE threads must stay free to fill those.
-const SENDERS: usize = crate::fs::THREADS - 1;
-
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 /// A directory, and the first inode of a run.
@@ -81,7 +78,8 @@ impl ReadAhead {
     fn begin(&self, neighbours: Neighbours, file: u64) -> Option<u64> {
         let State { seen, sending } = &mut *self.state.lock();
         let first = seen.get_or_insert_mut(neighbours, || Some(file));
-        let is_free = sending.len() < SENDERS && !sending.contains(&neighbours);
+        // Sending waits for pages that are being read, so a FUSE thread must stay free to fill those.
+        let is_free = sending.len() + 1 < crate::fs::threads() && !sending.contains(&neighbours);
         let first = first.take_if(|first| *first != file && is_free)?;
         sending.push(neighbours);
         Some(first)

@@ -166,8 +166,8 @@ impl Filesystem for Passthrough {
         });
     }
 
-    fn syncfs(&self, _: &Request, _: INodeNo, reply: ReplyEmpty) {
-        reply.send(self.core.syncfs());
+    fn syncfs(&self, request: &Request, _: INodeNo, reply: ReplyEmpty) {
+        self.slowly(request, reply, |core| core.syncfs());
     }
 
     fn mknod(
@@ -377,16 +377,20 @@ impl Filesystem for Passthrough {
         reply.send(self.real(ino).and_then(write));
     }
 
-    fn fsync(&self, _: &Request, ino: INodeNo, fh: FileHandle, only_data: bool, reply: ReplyEmpty) {
-        match self.is_virtual(ino) {
-            true => reply.ok(),
-            false => reply.send(
-                self.core
-                    .files
-                    .get(fh)
-                    .and_then(|file| sync(&file.fd, only_data)),
-            ),
+    fn fsync(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        fh: FileHandle,
+        only_data: bool,
+        reply: ReplyEmpty,
+    ) {
+        if self.is_virtual(ino) {
+            return reply.ok();
         }
+        self.slowly(request, reply, move |core| {
+            sync(&core.files.get(fh)?.fd, only_data)
+        });
     }
 
     fn fallocate(
@@ -434,11 +438,12 @@ impl Filesystem for Passthrough {
         _: CopyFileRangeFlags,
         reply: ReplyCopyFileRange,
     ) {
-        reply.send(match self.is_virtual(ino) {
-            true => Err(Errno::XDEV),
-            false => self
-                .core
-                .copy(request.into(), (from, start), (to, offset), length),
+        if self.is_virtual(ino) {
+            return reply.error(fuser::Errno::EXDEV);
+        }
+        let caller = request.into();
+        self.slowly(request, reply, move |core| {
+            core.copy(caller, (from, start), (to, offset), length)
         });
     }
 
@@ -536,20 +541,21 @@ impl Filesystem for Passthrough {
 
     fn fsyncdir(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         fh: FileHandle,
         only_data: bool,
         reply: ReplyEmpty,
     ) {
-        reply.send(if self.indexes.is_root(ino) {
-            self.core.sync_real_indexes()
+        if self.indexes.is_root(ino) {
+            self.slowly(request, reply, |core| core.sync_real_indexes());
         } else if self.is_virtual(ino) {
-            Ok(())
+            reply.ok();
         } else {
-            let listing = self.core.listings.get(fh);
-            listing.and_then(|listing| sync(&listing.dir.fd, only_data))
-        });
+            self.slowly(request, reply, move |core| {
+                sync(&core.listings.get(fh)?.dir.fd, only_data)
+            });
+        }
     }
 
     fn releasedir(

@@ -29,7 +29,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use fuser::{INodeNo, InitFlags, KernelConfig, Notifier};
+use fuser::{INodeNo, InitFlags, KernelConfig, Notifier, Request};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use self::caller::Writers;
@@ -39,9 +39,11 @@ use self::listing::Listing;
 use self::locks::Waiters;
 use self::nodes::Nodes;
 use self::outside::Outside;
+use self::reply::Reply;
 use self::retries::Retries;
 use self::stat::Stat;
 use super::indexes::Indexes;
+use super::workers::Workers;
 use crate::engine::Engine;
 use crate::tree::DirTree;
 use crate::{RelPath, Result};
@@ -64,6 +66,7 @@ pub struct Options {
 pub struct Passthrough {
     core: Arc<Core>,
     indexes: Indexes,
+    workers: Workers,
 }
 
 /// What the request threads and the background threads share.
@@ -115,7 +118,23 @@ impl Passthrough {
         let weak = Arc::downgrade(&core);
         core.engine
             .ask_for_writers(move |path| weak.upgrade()?.unseen_writer(path));
-        Ok(Self { core, indexes })
+        Ok(Self {
+            core,
+            indexes,
+            workers: Workers::new(),
+        })
+    }
+
+    /// Answers on another thread a request that may wait long for the disk.
+    fn slowly<T>(
+        &self,
+        request: &Request,
+        reply: impl Reply<T> + Send + 'static,
+        answer: impl FnOnce(&Core) -> rustix::io::Result<T> + Send + 'static,
+    ) {
+        let core = self.core.clone();
+        self.workers
+            .run(request, move |_| reply.send(answer(&core)));
     }
 
     /// The side of the filesystem that speaks first, to be started once it is mounted.

@@ -11,6 +11,7 @@ use super::attributes::Report;
 use super::locks::Lock;
 use super::lookup::Entry;
 use super::open::Opened;
+use crate::fs::linger;
 
 /// No node's number is used again while the kernel knows it.
 pub const GENERATION: Generation = Generation(0);
@@ -29,6 +30,7 @@ macro_rules! replies {
                     Ok(value) => success(self, value),
                     Err(errno) => self.error(fuser::Errno::from_i32(errno.raw_os_error())),
                 }
+                linger::until_next_request();
             }
         }
     )*};
