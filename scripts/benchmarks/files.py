@@ -52,7 +52,7 @@ def peers(corpora: Corpora, source: Path, point: Path) -> dict[str, Mount]:
     lower, work = corpora.scratch("lower"), corpora.scratch("work")
     lower.mkdir()
     work.mkdir()
-    bindfs = "kernel_cache,entry_timeout=600,attr_timeout=600"
+    bindfs = "big_writes,kernel_cache,entry_timeout=600,attr_timeout=600"
     mergerfs = "use_ino,cache.files=auto-full,cache.attr=600,cache.entry=600,cache.readdir=true,cache.writeback=true"
     overlay = f"lowerdir={lower},upperdir={source},workdir={work}"
     return {

@@ -229,6 +229,7 @@ impl Worker {
                     unwatched.extend(watcher.add_all(dirs).into_iter().filter(matters));
                 }
             },
+            is_awaited: backlog.demanded,
             progress: &shared.progress,
             cancel: &shared.closing,
         })?;

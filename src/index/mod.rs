@@ -67,6 +67,8 @@ pub struct Round<'a> {
     pub dirty: &'a FxHashMap<RelPath, bool>,
     /// Called with directories before they are listed.
     pub watch: &'a mut dyn FnMut(&[RelPath]),
+    /// Whether somebody waits for it. If not, a core is left to whoever is writing.
+    pub is_awaited: bool,
     /// Kept current as files are read.
     pub progress: &'a Progress,
     /// Ends the round early, with an error.
@@ -177,6 +179,7 @@ impl Index {
             layout: &self.current.layout().clone(),
             dir: self.home.dir(),
             next_segment: &self.next_segment,
+            spare_cores: usize::from(!round.is_awaited),
             progress: round.progress,
             cancel: round.cancel,
         };

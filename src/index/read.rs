@@ -51,6 +51,7 @@ pub struct Reading<'a> {
     pub layout: &'a Layout,
     pub dir: &'a Path,
     pub next_segment: &'a AtomicU32,
+    pub spare_cores: usize,
     pub progress: &'a Progress,
     pub cancel: &'a Cancel,
 }
@@ -63,9 +64,8 @@ impl Reading<'_> {
             .map(|job| job.meta.size.min(MAX_TEXT_BYTES) + 1024)
             .sum();
         let cores = || {
-            thread::available_parallelism()
-                .map_or(1, usize::from)
-                .min(MAX_THREADS)
+            let all = thread::available_parallelism().map_or(1, usize::from);
+            (all - self.spare_cores).clamp(1, MAX_THREADS)
         };
         let threads = match bytes / BYTES_PER_THREAD {
             0 | 1 => 1,
