@@ -1,5 +1,6 @@
 //! Writes an archive from a manifest and the blobs that it may draw on.
 
+mod batch;
 mod output;
 pub mod pool;
 mod smallest;

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::num::NonZero;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -12,6 +11,7 @@ use rayon::prelude::*;
 use serde_json::Value;
 use zstd::zstd_safe::CCtx;
 
+use super::batch::{BATCH, Batch, Destination};
 use super::pool::{Blob, Pool};
 use crate::archive::defect::Fault;
 use crate::archive::disk::staging::Staging;
@@ -19,9 +19,6 @@ use crate::archive::format::decoder::Sink;
 use crate::archive::format::rows::Encoding;
 use crate::archive::{Job, space};
 use crate::{Error, Result};
-
-/// How much is gathered for one write.
-const BATCH: usize = 1 << 20;
 
 /// An archive that is yet to be written.
 pub struct Output {
@@ -65,7 +62,8 @@ impl Output {
         let (file, size) = (&self.staging.handle, manifest.file_size());
         space::require(file, size, 0)?;
         job.begin("writing", size);
-        let mut start = Batch::new(file, 0, job);
+        let destination = Destination::new(file, size, job);
+        let mut start = Batch::new(&destination);
         start.push(&manifest.header.to_bytes())?;
         start.push(&text)?;
         start.flush()?;
@@ -77,59 +75,22 @@ impl Output {
             .collect();
         let run_of = |offset: u64| offset / (4 * BATCH as u64);
         let runs = rows.chunk_by(|(a, _), (b, _)| run_of(a.offset) == run_of(b.offset));
-        // In order, so that the file grows from its start and the disk can write as it goes.
-        runs.par_bridge().try_for_each(|run| {
-            let mut batch = Batch::new(file, run[0].0.offset, job);
-            for (_, (blob, frame)) in run {
-                let sink = &mut |piece: &[u8]| Ok(batch.push(piece)?);
-                match &self.spool {
-                    Some(spool) if blob.row.is_compressed() => spool.read(frame, sink)?,
-                    _ => blob.source.stream(sink)?,
+        // In order, so that the disk writes from start to end.
+        runs.par_bridge().try_for_each_init(
+            || Batch::new(&destination),
+            |batch, run| {
+                batch.move_to(run[0].0.offset)?;
+                for (_, (blob, frame)) in run {
+                    let sink = &mut |piece: &[u8]| Ok(batch.push(piece)?);
+                    match &self.spool {
+                        Some(spool) if blob.row.is_compressed() => spool.read(frame, sink)?,
+                        _ => blob.source.stream(sink)?,
+                    }
                 }
-            }
-            batch.flush()
-        })?;
+                batch.flush()
+            },
+        )?;
         Ok(size)
-    }
-}
-
-/// Gathers small pieces into large writes.
-struct Batch<'a> {
-    file: &'a File,
-    offset: u64,
-    bytes: Vec<u8>,
-    job: &'a Job,
-}
-
-impl<'a> Batch<'a> {
-    fn new(file: &'a File, offset: u64, job: &'a Job) -> Self {
-        Self {
-            file,
-            offset,
-            bytes: Vec::with_capacity(2 * BATCH),
-            job,
-        }
-    }
-
-    fn push(&mut self, piece: &[u8]) -> Result<()> {
-        self.bytes.extend_from_slice(piece);
-        if self.bytes.len() >= BATCH {
-            self.flush()?;
-        }
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        let length = self.bytes.len();
-        self.file.write_all_at(&self.bytes, self.offset)?;
-        if let Some(length) = NonZero::new(length as u64) {
-            // This advice sets the disk writing now, so that little is left for the final flush.
-            let advice = rustix::fs::Advice::DontNeed;
-            rustix::fs::fadvise(self.file, self.offset, Some(length), advice)?;
-        }
-        self.offset += length as u64;
-        self.bytes.clear();
-        self.job.advance(length)
     }
 }
 
