@@ -245,10 +245,14 @@ impl Core {
             return false;
         };
         let same_file = now.filter(|now| now.identity == node.stat.identity);
-        if let Some(stamp) = same_file.map(|now| now.stamp())
-            && (stamp == node.own || std::mem::replace(&mut node.heard, stamp) == stamp)
-        {
-            return false;
+        if let Some(stamp) = same_file.map(|now| now.stamp()) {
+            if stamp == node.own || stamp == node.heard {
+                return false;
+            }
+            // The state may be newer than the event at hand, and its own event is still to be told.
+            if announce {
+                node.heard = stamp;
+            }
         }
         let goes_deep = same_file.is_none_or(|now| now.mode != node.stat.mode);
         drop(nodes);
