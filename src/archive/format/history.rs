@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
-use super::fields::{HEX, ID, KEY, NAME, REVISION, TIME};
 use super::references::{ascending, distinct, each};
+use super::values::{HEX, ID, KEY, NAME, REVISION, TIME};
 use crate::archive::defect::{Checked, Locate, require};
 use crate::archive::json::Json;
 use crate::archive::json::shape::MANY;

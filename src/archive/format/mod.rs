@@ -13,3 +13,4 @@ pub mod references;
 pub mod rows;
 mod service;
 pub mod tree;
+pub mod values;

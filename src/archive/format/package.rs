@@ -6,9 +6,9 @@ use bstr::ByteSlice;
 use serde_json::Value;
 
 use super::decoder::Sink;
-use super::fields::RESOURCE_KINDS;
 use super::listing::{Body, Listing};
 use super::rows::Rows;
+use super::values::RESOURCE_KINDS;
 use crate::archive::defect::{Brief, Checked, Defect, Fault, require};
 use crate::archive::json::Json;
 use crate::{Hasher, RelPath};

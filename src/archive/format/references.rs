@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt::Display;
 use std::hash::Hash;
 
-use super::fields::{RESOURCE_KINDS, VOLUME_ROLES};
+use super::values::{RESOURCE_KINDS, VOLUME_ROLES};
 use crate::archive::defect::{Checked, Defect, Locate, require};
 use crate::archive::json::Json;
 

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::fields::{COUNT, ID, IDENT, KEY, REVISION, SKILL, TIME, is_slug};
 use super::references::{ascending, distinct};
+use super::values::{COUNT, ID, IDENT, KEY, REVISION, SKILL, TIME, is_slug};
 use crate::RelPath;
 use crate::archive::defect::{Checked, Locate, require};
 use crate::archive::json::shape::MANY;

@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use crate::RelPath;
 use crate::archive::defect::{Brief, Checked, Defect, Locate, require};
-use crate::archive::format::fields::VOLUME_ROLES;
 use crate::archive::format::limits::Limit;
 use crate::archive::format::manifest::Manifest;
 use crate::archive::format::references::each;
 use crate::archive::format::rows::Kinds;
+use crate::archive::format::values::VOLUME_ROLES;
 use crate::archive::json::{self, Json};
 
 /// The directory of the container images. Entering an image's `rootfs/` reads all its layers.
