@@ -158,8 +158,8 @@ def mounts(corpora: Corpora, packed: Path, point: Path) -> Iterator[Row]:
         "ratarmount": partial(peer, "ratarmount --index-file :memory:"),
     }
     times = race(contenders, 5, bytes)
-    for name in ("archivemount", "ratarmount"):
-        yield Row("Archive mount and first `ls`, tree", times["workfs"], name, times[name], target=2)
+    best = min(("archivemount", "ratarmount"), key=times.__getitem__)
+    yield Row("Archive mount and first `ls`", times["workfs"], best, times[best], target=2)
 
     entries = million(corpora) / "million.work"
     for work, archive, target in (
