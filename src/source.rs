@@ -6,18 +6,28 @@ use std::sync::Arc;
 
 use crate::archive::{self, Archive};
 use crate::tree::{DirTree, Tree};
-use crate::workspace::{self, Layout};
+use crate::workspace::{self, INDEXES, Layout};
 use crate::{Context, Digest, Error, RelPath, Result, dirs};
 
 /// An open directory or `.work` archive. All that differs between the two ends here.
 pub struct Source {
     path: PathBuf,
     backing: Backing,
+    layout: Layout,
 }
 
 enum Backing {
     Dir(Arc<DirTree>),
     Archive(Arc<Archive>),
+}
+
+impl Backing {
+    fn tree(&self) -> &dyn Tree {
+        match self {
+            Self::Dir(dir) => &**dir,
+            Self::Archive(archive) => &**archive,
+        }
+    }
 }
 
 impl Source {
@@ -30,7 +40,12 @@ impl Source {
         } else {
             Backing::Archive(Arc::new(Archive::open(&path)?))
         };
-        Ok(Arc::new(Self { path, backing }))
+        let layout = Layout::of(backing.tree());
+        Ok(Arc::new(Self {
+            path,
+            backing,
+            layout,
+        }))
     }
 
     /// Where the source was when it was opened: absolute, and without symlinks.
@@ -40,10 +55,7 @@ impl Source {
 
     /// The source's files.
     pub fn tree(&self) -> &dyn Tree {
-        match &self.backing {
-            Backing::Dir(dir) => &**dir,
-            Backing::Archive(archive) => &**archive,
-        }
+        self.backing.tree()
     }
 
     /// The directory, if the source is one.
@@ -72,30 +84,40 @@ impl Source {
 
     /// Where the workspace contract lies in the tree.
     pub fn layout(&self) -> Layout {
-        match &self.backing {
-            Backing::Dir(_) => Layout::default(),
-            Backing::Archive(archive) => Layout::of_archive(&**archive),
-        }
+        self.layout.clone()
     }
 
     /// What `indexes/health.json` holds.
     pub fn health(&self) -> Result<serde_json::Value> {
         Ok(match &self.backing {
-            Backing::Dir(dir) => serde_json::to_value(workspace::health(&**dir, &self.path))?,
+            Backing::Dir(dir) => {
+                let inside = &self.layout.contract_root;
+                let root: PathBuf = self.path.join(inside.as_path()).components().collect();
+                let tree = DirTree::open(&dir.proc_path().join(inside.as_path()))?;
+                let tree = if inside.is_root() { &**dir } else { &tree };
+                serde_json::to_value(workspace::health(tree, &root))?
+            }
             Backing::Archive(archive) => archive.health(),
         })
     }
 
     /// Directories of the tree that are not the user's text, each with the reason.
     pub fn excluded(&self) -> Vec<(RelPath, &'static str)> {
-        if self.archive().is_some() {
-            return vec![(
+        let mut excluded = vec![
+            (RelPath::root().join(INDEXES), "reserved for indexes"),
+            (
+                self.layout.contract_root.join(INDEXES),
+                "reserved for indexes",
+            ),
+        ];
+        if workspace::is_work(self.tree()) {
+            excluded.push((
                 RelPath::root().join(archive::IMAGES_DIR),
                 "container images",
-            )];
+            ));
         }
         // Indexing our own output would never end.
-        [dirs::cache(), dirs::state()]
+        let own = [dirs::cache(), dirs::state()]
             .into_iter()
             .filter_map(|dir| {
                 let dir = dir.ok()?;
@@ -104,8 +126,9 @@ impl Source {
                 let inside = dir.strip_prefix(&self.path).ok()?;
                 RelPath::new(inside.as_os_str().as_bytes()).ok()
             })
-            .map(|dir| (dir, "workfs's own data"))
-            .collect()
+            .map(|dir| (dir, "workfs's own data"));
+        excluded.extend(own);
+        excluded
     }
 
     /// Fails if the directory is no longer where it was opened, since answers would then name

@@ -20,6 +20,8 @@ pub struct Drafted {
     pub dir: PathBuf,
     /// The key of the context that it is a copy of.
     pub from: String,
+    /// Whether the Work has an active context, without which nothing can be applied.
+    pub has_started: bool,
 }
 
 /// Copies the desired context of the Work in `dir` to a new, editable one, and makes that desired.
@@ -47,6 +49,7 @@ pub fn draft(dir: &Path, job: &Job) -> Result<Drafted> {
     Ok(Drafted {
         dir: dir.join(new_dir.as_path()),
         from,
+        has_started: !work.head["activeContext"].is_null(),
     })
 }
 

@@ -37,6 +37,12 @@ pub enum Command {
         /// In ripgrep's syntax
         #[arg(value_name = "REGEX")]
         pattern: String,
+        /// Look only in these files and directories
+        #[arg(value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// What grep and rg need to be told, and workfs always does.
+        #[arg(short = 'n', short_aliases = ['r', 'E', 'H'], action = clap::ArgAction::Count, hide = true)]
+        _habits: u8,
         /// Match in any case
         #[arg(short, long)]
         ignore_case: bool,
@@ -74,6 +80,7 @@ const SEARCH_EXAMPLES: &str = r#"Examples:
 
 const GREP_EXAMPLES: &str = r"Examples:
   workfs grep 'ADR-\d+'
+  workfs grep -- '- \[ \]' plans/
   workfs grep -iw todo -C team.work";
 
 #[derive(clap::Args)]
@@ -89,16 +96,15 @@ pub struct Listing {
 }
 
 impl Listing {
-    fn print(self, question: Question) -> Result<Exit> {
-        let format = match self {
+    fn format(&self) -> Format {
+        match self {
             Self { json: true, .. } => Format::Json,
             Self {
                 files_with_matches: true,
                 ..
             } => Format::Paths,
             _ => text_format(),
-        };
-        self.source.resolve()?.print(question, format)
+        }
     }
 }
 
@@ -110,23 +116,38 @@ impl Command {
                 any,
                 limit,
                 listing,
-            } => listing.print(Question::Search(Search {
-                query: words.join(" "),
-                any,
-                limit,
-            })),
+            } => {
+                let search = Search {
+                    query: words.join(" "),
+                    any,
+                    limit,
+                };
+                let target = listing.source.resolve()?;
+                target.print(Question::Search(search), listing.format())
+            }
             Self::Grep {
                 pattern,
                 ignore_case,
                 fixed_strings: fixed,
                 word_regexp: word,
+                paths,
                 listing,
-            } => listing.print(Question::Grep(Grep {
-                pattern,
-                ignore_case,
-                fixed,
-                word,
-            })),
+                ..
+            } => {
+                let target = listing.source.resolve()?;
+                let paths = paths
+                    .iter()
+                    .map(|path| target.inside(path))
+                    .collect::<Result<_>>()?;
+                let grep = Grep {
+                    pattern,
+                    ignore_case,
+                    fixed,
+                    word,
+                    paths,
+                };
+                target.print(Question::Grep(grep), listing.format())
+            }
             Self::Index { rebuild, source } => update(&source.resolve()?, rebuild),
             Self::Clean { source } => clean(source),
         }

@@ -1,14 +1,13 @@
-//! `sql` and `log`.
+//! `sql`, `log`, `view` and `about`.
 
 use std::num::NonZeroUsize;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use super::Exit;
-use super::target::{SourceArg, Target, text_format};
+use super::target::{SourceArg, text_format};
+use crate::Result;
 use crate::query::reports::Report;
 use crate::query::{Format, Question};
-use crate::{Error, RelPath, Result};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -52,63 +51,58 @@ Examples:
         #[arg(long)]
         json: bool,
     },
+    /// Print one of the lists in indexes/views/, with no mount
+    #[command(after_help = "Examples:
+  workfs view tasks
+  workfs view secrets -C team.work
+  workfs view tags/ops")]
+    View {
+        /// files, recent, tasks, skills, changes, broken-links, orphans, skipped, secrets,
+        /// conversations, plans/STATUS, categories/NAME or tags/TAG
+        name: String,
+        #[command(flatten)]
+        source: SourceArg,
+    },
+    /// Show a file's outline, tags, tasks, links, backlinks and changes
+    #[command(after_help = "Examples:\n  workfs about memory/project/decisions.md")]
+    About {
+        /// The file
+        path: PathBuf,
+        #[command(flatten)]
+        source: SourceArg,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
 }
 
 impl Command {
     pub(super) fn run(self) -> Result<Exit> {
-        let (Self::Sql { source, json, .. } | Self::Log { source, json, .. }) = &self;
-        let target = source.resolve()?;
-        let format = if *json { Format::Json } else { text_format() };
-        let report = match self {
-            Self::Sql { statement, .. } => Report::Sql(statement),
-            Self::Log { path, limit, .. } => Report::Log {
-                path: path.map_or(Ok(RelPath::root()), |path| in_source(&path, &target))?,
-                limit: limit.map(NonZeroUsize::get),
-            },
+        let format = |json| if json { Format::Json } else { text_format() };
+        let (target, report, format) = match self {
+            Self::Sql {
+                statement,
+                source,
+                json,
+            } => (source.resolve()?, Report::Sql(statement), format(json)),
+            Self::Log {
+                path,
+                source,
+                limit,
+                json,
+            } => {
+                let (target, path) = source.resolve_whole(path.as_deref())?;
+                let limit = limit.map(NonZeroUsize::get);
+                (target, Report::Log { path, limit }, format(json))
+            }
+            Self::View { name, source } => {
+                (source.resolve()?, Report::NamedView(name), Format::Text)
+            }
+            Self::About { path, source, json } => {
+                let (target, path) = source.resolve_whole(Some(&path))?;
+                (target, Report::About(path), format(json))
+            }
         };
         target.print(Question::Report(report), format)
     }
-}
-
-/// Takes `path` from the current directory if that leads into the source, and else from its root.
-fn in_source(path: &Path, target: &Target) -> Result<RelPath> {
-    let from_here = resolved(&std::path::absolute(path)?);
-    let from_root = resolved(&target.root.join(path));
-    let only_at_root = !from_here.exists() && from_root.exists();
-    let inside = [&from_here, &from_root]
-        .into_iter()
-        .skip(only_at_root.into())
-        .flat_map(|path| {
-            [
-                path.strip_prefix(&target.root),
-                path.strip_prefix(&target.source),
-            ]
-        })
-        .find_map(Result::ok);
-    let outside = || {
-        format!(
-            "{} is outside {}; name its source with -C",
-            path.display(),
-            target.root.display()
-        )
-    };
-    RelPath::new(
-        inside
-            .ok_or_else(|| Error::invalid(outside()))?
-            .as_os_str()
-            .as_bytes(),
-    )
-}
-
-/// Like `canonicalize`, for a path whose end may have been deleted.
-fn resolved(absolute: &Path) -> PathBuf {
-    let mut path = PathBuf::new();
-    for step in absolute.components() {
-        match step {
-            Component::ParentDir => _ = path.pop(),
-            _ => path.push(step),
-        }
-        path = path.canonicalize().unwrap_or(path);
-    }
-    path
 }

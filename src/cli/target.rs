@@ -1,7 +1,8 @@
 //! Which source does a command ask, and who answers: its running mount, or this process?
 
 use std::io::{self, IsTerminal, Seek, Write};
-use std::path::{Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use crossbeam_channel::RecvTimeoutError;
@@ -11,7 +12,7 @@ use super::{Exit, progress, say};
 use crate::engine::{Engine, Mode};
 use crate::query::{self, Format, Outcome, Question, Request, Style};
 use crate::source::Source;
-use crate::{Cancel, Context, Error, Result, daemon, mounts, workspace};
+use crate::{Cancel, Context, Error, RelPath, Result, daemon, mounts, workspace};
 
 /// An answer beyond this size waits in an unlinked file.
 const IN_MEMORY: usize = 16 << 20;
@@ -36,26 +37,50 @@ pub struct Target {
 
 impl SourceArg {
     pub fn resolve(&self) -> Result<Target> {
-        if let Some(source) = &self.source {
-            return Target::at(source);
-        }
-        let cwd = std::env::current_dir().context("cannot find the current directory")?;
-        let mount = mounts::around(&cwd);
-        let workspace = || {
-            workspace::enclosing(&cwd)
-                .or_else(|| Some(workspace::locate(&cwd)).filter(|dir| *dir != cwd))
+        let Some(source) = &self.source else {
+            let cwd = std::env::current_dir().context("cannot find the current directory")?;
+            if let Some(target) = Target::around(&cwd) {
+                return Ok(target);
+            }
+            if workspace::locate(&cwd) != cwd {
+                return Target::at(&workspace::locate(&cwd));
+            }
+            let message = "no workspace around this directory or in it; name one with -C, or use -C . to take this directory as it is";
+            return Err(Error::new(libc::ENOENT, message));
         };
-        match mount.map(|mount| Target {
-            source: mount.source,
-            root: mount.root,
-        }) {
-            Some(target) => Ok(target),
-            None => Target::at(&workspace().ok_or_else(|| {
-                Error::new(
-                    libc::ENOENT,
-                    "no workspace here or above; use -C . to take this directory as it is",
-                )
-            })?),
+        if source
+            .to_str()
+            .is_some_and(|text| text.parse::<u32>().is_ok())
+            && !source.exists()
+        {
+            return Err(Error::invalid(
+                "-C names the source; there are no lines of context",
+            ));
+        }
+        let target = Target::at(source)?;
+        if let Some(whole) = target.whole() {
+            say(format_args!(
+                "{} is taken by itself, without the categories and links of {}; path: narrows a search there",
+                source.display(),
+                whole.root.display()
+            ));
+        }
+        Ok(target)
+    }
+
+    /// The whole workspace, and the part of it that is asked about: `path`, or else the source.
+    pub fn resolve_whole(&self, path: Option<&Path>) -> Result<(Target, RelPath)> {
+        let around_path = || Target::around(&resolved(&std::path::absolute(path?).ok()?));
+        let named = match &self.source {
+            Some(source) => Target::at(source)?,
+            None => self.resolve().or_else(|error| around_path().ok_or(error))?,
+        };
+        let part = path.map_or(Ok(RelPath::root()), |path| named.inside(path))?;
+        match named.whole() {
+            Some(whole) => whole
+                .inside(&named.root.join(part.as_path()))
+                .map(|part| (whole, part)),
+            None => Ok((named, part)),
         }
     }
 }
@@ -75,6 +100,55 @@ impl Target {
             source: mount.map_or_else(|| root.clone(), |mount| mount.source),
             root,
         })
+    }
+
+    /// The mount or workspace that holds `path`, which must be canonical.
+    fn around(path: &Path) -> Option<Self> {
+        match mounts::around(path) {
+            Some(mount) => Some(Self {
+                source: mount.source,
+                root: mount.root,
+            }),
+            None => workspace::enclosing(path).map(|root| Self {
+                source: root.clone(),
+                root,
+            }),
+        }
+    }
+
+    /// The mount or workspace of which this is only a subdirectory.
+    fn whole(&self) -> Option<Self> {
+        Self::around(&self.root).filter(|whole| whole.root != self.root && self.root.is_dir())
+    }
+
+    /// Takes `path` from the current directory if that leads into the source, and else from its root.
+    pub fn inside(&self, path: &Path) -> Result<RelPath> {
+        let from_here = resolved(&std::path::absolute(path)?);
+        let from_root = resolved(&self.root.join(path));
+        let only_at_root = !from_here.exists() && from_root.exists();
+        let inside = [&from_here, &from_root]
+            .into_iter()
+            .skip(only_at_root.into())
+            .flat_map(|path| {
+                [
+                    path.strip_prefix(&self.root),
+                    path.strip_prefix(&self.source),
+                ]
+            })
+            .find_map(Result::ok);
+        let outside = || {
+            format!(
+                "{} is outside {}; name its source with -C",
+                path.display(),
+                self.root.display()
+            )
+        };
+        RelPath::new(
+            inside
+                .ok_or_else(|| Error::invalid(outside()))?
+                .as_os_str()
+                .as_bytes(),
+        )
     }
 
     /// Prints the answer to `question`, and any notes on it.
@@ -135,6 +209,19 @@ impl Target {
         io::copy(&mut answer, out)?;
         Ok(outcome)
     }
+}
+
+/// Like `canonicalize`, for a path whose end may have been deleted.
+fn resolved(absolute: &Path) -> PathBuf {
+    let mut path = PathBuf::new();
+    for step in absolute.components() {
+        match step {
+            Component::ParentDir => _ = path.pop(),
+            _ => path.push(step),
+        }
+        path = path.canonicalize().unwrap_or(path);
+    }
+    path
 }
 
 /// The format for lines: grouped on a terminal, and for programs otherwise.

@@ -67,11 +67,9 @@ impl Command {
 }
 
 fn choose(dir: Option<PathBuf>) -> Result<PathBuf> {
-    let Some(dir) = dir else {
-        let around = workspace::enclosing(&std::env::current_dir()?);
-        return Ok(around.unwrap_or_else(|| DIR_NAME.into()));
-    };
-    let found = workspace::locate(&dir);
+    let around = workspace::enclosing(&std::env::current_dir()?);
+    let dir = dir.or(around).unwrap_or_else(|| DIR_NAME.into());
+    let found = workspace::contract_root(&dir);
     if found != dir {
         say(format_args!("using {}", found.display()));
     }

@@ -4,6 +4,8 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::Access;
+
 use super::order::{Mode, Order};
 use super::release::detach;
 use crate::mounts::{self, resolve};
@@ -129,6 +131,14 @@ fn place(order: &Order, source: &Path) -> Result<(Point, Mode)> {
                 "--read-only and --strict govern files, which a mount in place leaves native; give a mount point, which may be the source itself",
             ));
         }
+        rustix::fs::access(&point.path, Access::WRITE_OK).or_else(|errno| {
+            // Root mounts on anything, even on a read-only filesystem.
+            if rustix::process::geteuid().is_root() {
+                return Ok(());
+            }
+            let (indexes, cause) = (indexes.display(), Error::from(errno));
+            Err(Error::new(cause.errno(), format!("cannot write {indexes}: {cause}; give a mount point elsewhere, or use `workfs shell`")))
+        })?;
         return Ok((point, Mode::InPlace));
     }
     if order.point.is_none() {

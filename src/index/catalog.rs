@@ -53,7 +53,7 @@ pub struct Catalog {
 
 impl Catalog {
     /// Opens or creates the catalog in `dir`. Fails if it is outdated or was tampered with.
-    pub fn open(dir: &Path) -> Result<Self> {
+    pub fn open(dir: &Path, layout: &Layout) -> Result<Self> {
         let path = dir.join("catalog.sqlite");
         let seal = path.with_extension("seal");
         if let Ok(sealed) = std::fs::read(&seal) {
@@ -64,7 +64,13 @@ impl Catalog {
         }
         let db = Connection::open(&path)?;
         db.set_prepared_statement_cache_capacity(32);
-        let version = stamp::hash((SCHEMA, FORMAT, env!("CARGO_PKG_VERSION"))) as i32 | 1;
+        let version = (
+            SCHEMA,
+            FORMAT,
+            env!("CARGO_PKG_VERSION"),
+            &layout.contract_root,
+        );
+        let version = stamp::hash(version) as i32 | 1;
         match pragma(&db, "user_version")? {
             // Until the schema is there nothing can be lost, so it is not synced.
             0 => db.execute_batch(&format!(
@@ -73,7 +79,7 @@ impl Catalog {
                 stamp::hash(std::time::SystemTime::now()) as i32
             ))?,
             found if found == version => {}
-            _ => return Err(Error::other("the index is from another version")),
+            _ => return Err(Error::other("the index is of another version or layout")),
         }
         db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304")?;
         let readers = Arc::new(Readers {

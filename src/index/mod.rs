@@ -112,7 +112,7 @@ impl Index {
             .map(|shard| shard.segment.record().id)
             .max();
         Ok(Self {
-            rules: Rules::new(&source, &current.layout().contract_root),
+            rules: Rules::new(&source),
             free_ids: (0..next_id)
                 .filter(|&id| current.by_id(id).is_none())
                 .collect(),
@@ -378,7 +378,7 @@ impl Index {
 }
 
 fn load(source: &Arc<Source>, home: &Home) -> Result<(Catalog, Snapshot)> {
-    let catalog = Catalog::open(home.dir())?;
+    let catalog = Catalog::open(home.dir(), &source.layout())?;
     let mut snapshot = Snapshot::empty(source.clone(), catalog.readers());
     let mut listed = FxHashSet::default();
     for record in catalog.segments()? {

@@ -9,7 +9,6 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::source::Source;
 use crate::tree::{Kind, Meta, Tree};
-use crate::workspace::INDEXES;
 use crate::{RelPath, mounts};
 
 /// Names more things to skip, in the syntax of `.gitignore`. That file itself is not consulted,
@@ -46,11 +45,9 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn new(source: &Source, contract_root: &RelPath) -> Self {
-        let mut excluded = source.excluded();
-        excluded.push((contract_root.join(INDEXES), "reserved for indexes"));
+    pub fn new(source: &Source) -> Self {
         Self {
-            excluded,
+            excluded: source.excluded(),
             ignore_files: HashMap::new(),
             own_device: source
                 .tree()

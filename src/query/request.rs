@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 use super::reports::Report;
+use crate::RelPath;
 
 /// Everything that is needed to answer, so that it can be sent to a running mount.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,6 +54,8 @@ pub struct Grep {
     pub fixed: bool,
     /// Matches whole words only.
     pub word: bool,
+    /// Only at and below these, if there are any.
+    pub paths: Vec<RelPath>,
 }
 
 /// How an answer is written.

@@ -112,8 +112,11 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The layout of a mounted archive, whose `workspace/` is a workspace or a project with one.
-    pub fn of_archive(tree: &dyn Tree) -> Self {
+    /// The layout of a tree. In a Work, `workspace/` is a workspace or a project with one.
+    pub fn of(tree: &dyn Tree) -> Self {
+        if !is_work(tree) {
+            return Self::default();
+        }
         let volume = RelPath::root().join("workspace");
         let nested = volume.join(DIR_NAME);
         let is_project = tree.stat(&nested).is_ok_and(|meta| meta.kind == Kind::Dir);
@@ -142,6 +145,14 @@ impl Layout {
         let inside = path.below(&self.contract_root).unwrap_or(path.as_bytes());
         Some(inside.split_once_str("/")?.0)
     }
+}
+
+/// Whether `tree` is a whole Work: an archive, a mount of one, or what was imported from one.
+pub fn is_work(tree: &dyn Tree) -> bool {
+    let has = |path| RelPath::new(path).is_ok_and(|path| tree.stat(&path).is_ok());
+    ["history/identity-map.json", "manifest.json", "contexts"]
+        .into_iter()
+        .all(has)
 }
 
 fn role(path: &[u8], name: &[u8]) -> (Category, PathType) {

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
+use super::classify::{Layout, is_work};
 use super::contract::{DIR_NAME, MANIFEST};
+use crate::tree::DirTree;
 
 /// The `agent-workspace/` inside `dir` if that is a project root, and otherwise `dir` itself.
 pub fn locate(dir: &Path) -> PathBuf {
@@ -17,10 +19,19 @@ pub fn locate(dir: &Path) -> PathBuf {
     dir.to_path_buf()
 }
 
-/// The nearest workspace that is `cwd` or holds it. `cwd` must be absolute.
+/// The directory that the contract is about: like [`locate`], but it also looks inside a Work.
+pub fn contract_root(dir: &Path) -> PathBuf {
+    match DirTree::open(dir) {
+        Ok(tree) if is_work(&tree) => dir.join(Layout::of(&tree).contract_root.as_path()),
+        _ => locate(dir),
+    }
+}
+
+/// The nearest workspace or Work that is `cwd` or holds it. `cwd` must be absolute.
 pub fn enclosing(cwd: &Path) -> Option<PathBuf> {
+    let holds_work = |dir: &Path| DirTree::open(dir).is_ok_and(|tree| is_work(&tree));
     cwd.ancestors()
-        .find(|dir| dir.ends_with(DIR_NAME) || has_manifest(dir))
+        .find(|dir| dir.ends_with(DIR_NAME) || has_manifest(dir) || holds_work(dir))
         .map(Path::to_path_buf)
 }
 

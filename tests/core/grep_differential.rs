@@ -123,7 +123,7 @@ fn grep_finds_what_a_plain_scan_finds() {
         fixture.write(format!("{number:03}"), file);
     }
     proptest!(seeded(400), |(pattern in pattern(), ignore_case: bool, word in prop::bool::weighted(0.1))| {
-        let grep = Grep { pattern, ignore_case, word, fixed: false };
+        let grep = Grep { pattern, ignore_case, word, ..Grep::default() };
         let answer = ask(&fixture.engine, Question::Grep(grep.clone()), Format::Text).unwrap();
         let place = |hit: &str| hit.split(':').take(3).collect::<Vec<_>>().join(":");
         prop_assert_eq!(answer.lines().map(place).collect::<Vec<_>>(), plain_scan(&grep));

@@ -24,7 +24,8 @@ fn words_match_in_any_order_case_accent_or_inflection() {
     assert_eq!(fixture.found("memory -recall"), "c");
     assert_eq!(fixture.found("-memory"), "d");
     assert_eq!(fixture.found("recall (memo OR \"recalled memory\")"), "a d");
-    assert_eq!(fixture.found("memori*"), "a");
+    assert_eq!(fixture.found("memorie*"), "a b c");
+    assert_eq!(fixture.found("mem*"), "a b c d");
     assert_eq!(fixture.found("recal~"), "d");
     assert_eq!(
         fixture.found("what is memory, and recall? match:any"),
@@ -115,6 +116,10 @@ fn filters_work_alone_and_with_words() {
     for (query, expected) in [
         ("path:memory/**/*.md", a),
         ("path:active", b),
+        ("path:agent-workspace/plans/active", b),
+        ("path:/home/me/agent-workspace/plans", b),
+        ("links-to:a.md", b),
+        ("links-to:agent-workspace/memory/daily/a.md", b),
         ("path:*.txt word", c),
         ("section:plans", b),
         ("category:memory", a),
@@ -208,6 +213,17 @@ fn one_hit_is_one_short_line() {
 }
 
 #[test]
+fn a_word_is_found_before_a_number() {
+    let fixture = Fixture::new(&[
+        ("a", "x.sqlite3"),
+        ("b", "sqlite"),
+        ("c", "sqlite3x sqlitex3"),
+    ]);
+    assert_eq!(fixture.found("sqlite"), "a b");
+    assert_eq!(fixture.found("sqlite3"), "a");
+}
+
+#[test]
 fn a_time_of_day_counts() {
     let fixture = Fixture::new(&[("a", "word")]);
     let noon = jiff::civil::date(2020, 6, 1).at(12, 0, 0, 0);
@@ -258,6 +274,7 @@ fn a_bad_query_names_its_fault() {
         ("modified:soon", "7d"),
         ("modified:<>2026-01-01", "7d"),
         ("-sort:recent word", "cannot be negated"),
+        ("a NOT b", "write -word"),
         ("path:[", "path:"),
         (&"(".repeat(99), "nested too deeply"),
         (&"a ".repeat(9999), "longer than"),

@@ -65,6 +65,14 @@ fn a_new_file_at_its_path_is_not_answered_by_the_old_mount() {
 }
 
 #[test]
+fn a_mount_does_not_differ_from_its_archive() {
+    with_sample(
+        r#"workfs export ws team.work && workfs mount team.work
+        workfs diff team team.work"#,
+    );
+}
+
+#[test]
 fn a_dead_mount_gives_up_its_name() {
     with_sample(
         r#"workfs export ws team.work && workfs mount team.work

@@ -195,3 +195,116 @@ fn completions_and_the_man_page_know_the_commands() {
     let page = sandbox.workfs(&["man"]).ok();
     assert!(page.contains("WORKFS SEARCH") && page.contains(r"\-\-any"));
 }
+
+#[test]
+fn grep_takes_paths_and_the_flags_of_habit() {
+    let sandbox = project();
+    let grep = |args: &[&str]| sandbox.workfs(&[&["grep"], args].concat());
+    assert_eq!(
+        grep(&["-rnl", "water", "plans"]).ok(),
+        "agent-workspace/plans/b.md\n"
+    );
+    assert_eq!(
+        grep(&["-l", "water", "agent-workspace/memory/a.md"]).ok(),
+        "agent-workspace/memory/a.md\n"
+    );
+    assert!(
+        grep(&["water", "plan"])
+            .fails(2)
+            .contains("plan: no such file")
+    );
+    sandbox.write("agent-workspace/node_modules/x/y.js", "water");
+    assert!(
+        grep(&["water", "node_modules/x"])
+            .fails(2)
+            .contains("not searched")
+    );
+    assert!(
+        grep(&["-C", "2", "water"])
+            .fails(2)
+            .contains("no lines of context")
+    );
+}
+
+#[test]
+fn a_subdirectory_is_a_source_of_its_own_but_shares_the_journal() {
+    let sandbox = project();
+    sandbox
+        .sh("workfs index; echo more | tee -a agent-workspace/*/*.md")
+        .ok();
+    let log = sandbox.workfs(&["log", "-C", "agent-workspace/plans"]).ok();
+    assert!(log.contains("plans/b.md") && !log.contains("a.md"), "{log}");
+    let ran = sandbox.workfs(&["search", "-C", "agent-workspace/memory", "category:memory"]);
+    assert!(ran.fails(1).contains("is taken by itself"));
+}
+
+#[test]
+fn views_and_about_need_no_mount() {
+    let sandbox = project();
+    sandbox.write(
+        "agent-workspace/plans/c.md",
+        "- [ ] ask #ops/db about [[a]]\n",
+    );
+    for view in ["tasks", "tags/ops/db", "tasks.txt"] {
+        let list = sandbox.workfs(&["view", view]).ok();
+        assert!(
+            list.starts_with("agent-workspace/plans/c.md:1:1:"),
+            "{list}"
+        );
+    }
+    assert!(
+        sandbox
+            .workfs(&["view", "task"])
+            .fails(2)
+            .contains("no view 'task'")
+    );
+    assert!(
+        sandbox
+            .workfs(&["about", "memory/a.md"])
+            .ok()
+            .contains("plans/c.md:1")
+    );
+    assert!(
+        sandbox
+            .workfs(&["about", "memory/z.md"])
+            .fails(2)
+            .contains("memory/z.md")
+    );
+}
+
+#[test]
+fn a_filter_that_names_nothing_says_so() {
+    let sandbox = project();
+    for (query, hint) in [
+        ("section:plan", "no top-level directory 'plan'"),
+        ("path:nowhere", "no file has that path"),
+        ("links-to:z.md", "no single file"),
+    ] {
+        assert!(
+            sandbox.workfs(&["search", query]).fails(1).contains(hint),
+            "{query}"
+        );
+    }
+}
+
+#[test]
+fn an_imported_work_answers_as_its_archive_does() {
+    let sandbox = project();
+    sandbox
+        .sh("workfs init; workfs export agent-workspace a.work; workfs import a.work w")
+        .ok();
+    let files = "select path, category from files where path != 'work.json' order by 1";
+    let [archive, imported] =
+        ["a.work", "w"].map(|source| sandbox.workfs(&["sql", "-C", source, files]).ok());
+    assert!(archive.contains("workspace/plans/b.md,plan\n"));
+    assert_eq!(archive, imported);
+    assert_eq!(
+        sandbox
+            .sh("cd w/contexts; workfs search -l category:plan")
+            .ok(),
+        "../workspace/plans/b.md\n"
+    );
+    sandbox
+        .sh("workfs health w; workfs init w; workfs export w b.work")
+        .ok();
+}

@@ -94,7 +94,12 @@ impl Work {
         let handle = File::open(path)?;
         staging::lock(&handle, path)?;
         let message = "it is not an imported Work; make one with `workfs import FILE DIR`";
-        let work = Self::find(path)?.ok_or_else(|| Error::invalid(message))?;
+        let work = if path.is_dir() {
+            Self::find(path)?
+        } else {
+            None
+        };
+        let work = work.ok_or_else(|| Error::invalid(message))?;
         Ok(Self { handle, ..work })
     }
 

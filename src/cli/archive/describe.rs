@@ -93,10 +93,11 @@ fn requirements(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
         }
     });
     row(out, "models", list(models))?;
+    let secrets = list(rows("secrets").map(|secret| text(secret, "key")));
     row(
         out,
         "secrets",
-        list(rows("secrets").map(|s| text(s, "key"))),
+        format!("{secrets} needed; `workfs view secrets` looks for those in its files"),
     )
 }
 

@@ -206,9 +206,15 @@ fn import(file: &Path, dir: &Path) -> Result<Exit> {
 fn draft(dir: &Path) -> Result<Exit> {
     let drafted = with_job(|job| archive::draft(dir, job))?
         .with_context(|| format!("cannot draft a context in {}", dir.display()))?;
-    let (new, from) = (drafted.dir.display(), drafted.from);
+    let (new, from) = (drafted.dir.display(), &drafted.from);
     writeln!(stdout(), "{new} is a copy of {from}, and is now desired")?;
-    note("edit its AGENTS.md, skills/ and configuration.json; `workfs apply` makes it active");
+    let then = match drafted.has_started {
+        true => "`workfs apply` makes it active",
+        false => "piwork makes it active when this Work first starts",
+    };
+    note(format_args!(
+        "edit its AGENTS.md, skills/ and configuration.json; {then}"
+    ));
     Ok(Exit::Success)
 }
 
@@ -240,7 +246,7 @@ fn apply(dir: &Path, dry_run: bool) -> Result<Exit> {
 }
 
 fn diff(a: &Path, b: &Path, json: bool) -> Result<Exit> {
-    let difference = with_job(|job| archive::diff(a, b, job))??;
+    let difference = with_job(|job| archive::diff(&unmounted(a), &unmounted(b), job))??;
     let mut out = io::BufWriter::new(stdout());
     let written = match json {
         true => writeln!(out, "{}", changes::to_json(&difference)),
@@ -248,6 +254,16 @@ fn diff(a: &Path, b: &Path, json: bool) -> Result<Exit> {
     };
     let is_same = difference.paths.is_empty() && difference.subjects.is_empty();
     Exit::verdict(is_same, written.and_then(|()| out.flush()))
+}
+
+/// The archive that is mounted on `path`, or else `path` itself.
+fn unmounted(path: &Path) -> PathBuf {
+    let root = path.canonicalize().ok();
+    let mount = root.and_then(|root| mounts::around(&root).filter(|mount| mount.root == root));
+    let archive = mount
+        .map(|mount| mount.source)
+        .filter(|source| source.is_file());
+    archive.unwrap_or_else(|| path.into())
 }
 
 /// Runs `work` under a progress bar. A signal lets it clean up, and then ends the process;

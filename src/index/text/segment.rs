@@ -133,15 +133,19 @@ impl Segment {
     }
 
     /// The terms that `pattern` stands for.
-    pub fn terms(&self, pattern: &Pattern) -> Result<Vec<(Zone, TermInfo)>> {
+    pub fn terms(&self, patterns: &[Pattern]) -> Result<Vec<(Zone, TermInfo)>> {
         let words = self.field(WORDS)?;
-        let mut keys = words.terms().search(pattern).into_stream()?;
         let mut terms = Vec::new();
-        while let Some((key, term)) = keys.next() {
-            if let Some(zone) = Zone::of_key(key).filter(|_| pattern.confirms(key)) {
-                terms.push((zone, term.clone()));
+        for pattern in patterns {
+            let mut keys = words.terms().search(pattern).into_stream()?;
+            while let Some((key, term)) = keys.next() {
+                if let Some(zone) = Zone::of_key(key).filter(|_| pattern.confirms(key)) {
+                    terms.push((zone, term.clone()));
+                }
             }
         }
+        terms.sort_by_key(|(_, term)| term.postings_range.start);
+        terms.dedup();
         Ok(terms)
     }
 

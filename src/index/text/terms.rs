@@ -68,6 +68,8 @@ pub enum Pattern {
     Stem(String),
     /// Every word that starts so.
     Prefix(String),
+    /// The word with a number after it, as in `sqlite3`.
+    Numbered(String),
     /// Every word within one edit.
     Typo(Box<DFA>),
 }
@@ -141,6 +143,12 @@ impl Automaton for Pattern {
             Self::Stem(_) if byte == STEM_END => Progress::Open,
             Self::Stem(stem) if expects(stem) => Progress::At(at + 1),
             Self::Stem(_) => Progress::Dead,
+            Self::Numbered(word) if expects(word) => Progress::At(at + 1),
+            Self::Numbered(word) => match (at as usize).checked_sub(word.len()) {
+                Some(_) if byte.is_ascii_digit() => Progress::At(at + 1),
+                Some(1..) if byte == STEM_END => Progress::Open,
+                _ => Progress::Dead,
+            },
             _ if is_marker(byte) => *state,
             Self::Prefix(prefix) if !expects(prefix) => Progress::Dead,
             Self::Prefix(prefix) if at as usize + 1 == prefix.len() => Progress::Open,

@@ -15,8 +15,8 @@ use serde_json::json;
 
 use super::output::{Hit, Output, PATH_COLOR, Paths, append};
 use super::{Context, Format, Grep, Outcome, gaps};
-use crate::Result;
 use crate::index::{Coverage, Entry, Shard, Text};
+use crate::{Error, RelPath, Result};
 use pattern::Pattern;
 
 /// Pieces that are scanned before their lines are written, which bounds memory.
@@ -41,7 +41,14 @@ enum Where<'a> {
 
 pub fn run(grep: &Grep, context: &Context<'_>, out: &mut Output<'_>) -> Result<Outcome> {
     let pattern = Pattern::compile(grep)?;
-    let candidates = candidates(&pattern, context)?;
+    let mut candidates = candidates(&pattern, context)?;
+    if !grep.paths.is_empty() {
+        grep.paths
+            .iter()
+            .try_for_each(|path| require_indexed(path, context))?;
+        let is_wanted = |file: &Entry| grep.paths.iter().any(|path| file.path.starts_with(path));
+        candidates.retain(|candidate| is_wanted(candidate.file));
+    }
     let scanner = Scanner {
         pattern,
         format: out.format(),
@@ -96,6 +103,20 @@ pub fn run(grep: &Grep, context: &Context<'_>, out: &mut Output<'_>) -> Result<O
         found: last_file.is_some(),
         notes: Vec::new(),
     })
+}
+
+/// A path that was asked for by name must not give an empty answer for being absent or skipped.
+fn require_indexed(path: &RelPath, context: &Context<'_>) -> Result<()> {
+    let mut upwards = iter::successors(Some(path.clone()), RelPath::parent);
+    let nearest = upwards.find_map(|path| context.snapshot.entry(&path));
+    let why = match nearest {
+        Some(entry) if entry.coverage == Coverage::Oversize => return Ok(()),
+        Some(entry) if let Some(reason) = &entry.skipped => format!("not searched ({reason})"),
+        Some(entry) if entry.path == *path => return Ok(()),
+        _ if path.is_root() => return Ok(()),
+        _ => "no such file or directory".into(),
+    };
+    Err(Error::new(libc::ENOENT, format!("{path}: {why}")))
 }
 
 /// In the order of their paths and lines.

@@ -36,6 +36,8 @@ pub enum Report {
     },
     /// A list in `views/`.
     View(View),
+    /// The same, by its path there, with or without `.txt`.
+    NamedView(String),
     /// All that is known of one file.
     About(RelPath),
     /// The session file at this path, as a transcript.
@@ -50,6 +52,7 @@ pub fn run(report: &Report, context: &Context<'_>, out: &mut Output<'_>) -> Resu
         Report::Sql(statement) => sql::run(statement, context, out),
         Report::Log { path, limit } => changes::log(path, *limit, context, out),
         Report::View(view) => view.write(context, out),
+        Report::NamedView(name) => names::view_named(name, context)?.write(context, out),
         Report::About(path) => about::write(path, context, out),
         Report::Conversation(path) => transcript::write(path, context, out),
         Report::Catalog => export::write(context, out),

@@ -92,6 +92,15 @@ pub(super) fn file_name(stem: &str, suffix: &str) -> Option<String> {
     is_usable.then_some(name)
 }
 
+pub(super) fn view_named(name: &str, context: &Context<'_>) -> Result<View> {
+    let file = format!("{}.txt", name.trim_end_matches(".txt"));
+    let names: Vec<_> = file.splitn(2, '/').map(str::as_bytes).collect();
+    view(&names, context)?.ok_or_else(|| {
+        let message = format!("there is no view '{name}'; `workfs view --help` lists them");
+        Error::new(libc::ENOENT, message)
+    })
+}
+
 fn view(names: &[&[u8]], context: &Context<'_>) -> Result<Option<View>> {
     let stem = names
         .last()

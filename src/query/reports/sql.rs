@@ -141,7 +141,11 @@ fn explain(error: rusqlite::Error) -> Error {
         return read_only();
     }
     let message = Escaped(message.as_bytes()).to_string();
-    Error::invalid(match message.starts_with("no such table") {
+    // `.tables` and `show tables` are commands of other programs.
+    let wants_tables = ["no such table", "near \".\"", "near \"show\""]
+        .iter()
+        .any(|start| message.to_lowercase().starts_with(start));
+    Error::invalid(match wants_tables {
         true => format!("invalid SQL: {message}; there are {}", TABLES.join(", ")),
         false => format!("invalid SQL: {message}"),
     })

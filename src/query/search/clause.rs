@@ -57,9 +57,9 @@ impl<'a> Clause<'a> {
         let mut words = Vec::new();
         for word in &phrase.words {
             context.cancel.check()?;
-            let (pattern, mut terms) = (word.pattern(), Vec::new());
+            let (patterns, mut terms) = (word.patterns(), Vec::new());
             for shard in context.snapshot.shards() {
-                let found = shard.segment.terms(&pattern)?.into_iter();
+                let found = shard.segment.terms(&patterns)?.into_iter();
                 let in_zone =
                     found.filter(|(zone, _)| phrase.zone.is_none_or(|wanted| wanted == *zone));
                 terms.extend(in_zone.map(|(zone, term)| (shard, zone, term)));

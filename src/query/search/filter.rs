@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bstr::ByteSlice;
 use globset::{GlobBuilder, GlobSet};
 use jiff::civil::DateTime;
 use jiff::{Span, Timestamp, ZonedDateTime};
@@ -12,7 +13,7 @@ use crate::index::Entry;
 use crate::index::text::words::fold;
 use crate::query::Context;
 use crate::query::reports::{self, HAS_TAG};
-use crate::workspace::Category;
+use crate::workspace::{Category, DIR_NAME, is_section};
 use crate::{RelPath, Result, extract};
 
 pub enum Filter {
@@ -78,6 +79,20 @@ impl Filter {
         })
     }
 
+    /// Why a filter that no file passes was probably mistyped.
+    pub fn doubt(&self, context: &Context<'_>) -> Option<String> {
+        match self {
+            Self::Path(_) => Some("no file has that path:, which is from the source's root".into()),
+            Self::Section(name) if !is_section(name.as_bytes()) => Some(format!(
+                "no top-level directory '{name}' holds a file; path: looks deeper"
+            )),
+            Self::LinksTo(path) if find_target(path, context).is_none() => Some(format!(
+                "links-to: finds no single file '{path}'; give its path from the source's root"
+            )),
+            _ => None,
+        }
+    }
+
     pub fn files(&self, context: &Context<'_>) -> Result<Vec<Passed>> {
         let layout = context.snapshot.layout();
         let each = |passes: &dyn Fn(&Entry) -> bool| {
@@ -131,11 +146,8 @@ impl Filter {
                 None,
             ),
             Self::LinksTo(path) => {
-                let known = context.snapshot.entry(path).is_some();
-                let path = if known {
-                    path.clone()
-                } else {
-                    layout.contract_root.join(path)
+                let Some(path) = find_target(path, context) else {
+                    return Ok(Vec::new());
                 };
                 let links = reports::backlinks(&*context.snapshot.catalog()?, &path)?;
                 let passed = |(from, line)| Some((context.snapshot.entry(&from)?.id, Some(line)));
@@ -143,6 +155,26 @@ impl Filter {
             }
         }
     }
+}
+
+/// What `links-to:` means: a path from any root, or the name of just one file.
+fn find_target(path: &RelPath, context: &Context<'_>) -> Option<RelPath> {
+    let snapshot = context.snapshot;
+    let text = path.as_bytes().to_str_lossy();
+    let inside = RelPath::new(in_workspace(&text).unwrap_or(&text)).ok()?;
+    let paths = [path.clone(), snapshot.layout().contract_root.join(inside)];
+    paths
+        .into_iter()
+        .find(|path| snapshot.entry(path).is_some())
+        .or_else(|| {
+            let mut named = snapshot
+                .files()
+                .filter(|file| file.path.name() == path.as_bytes());
+            named
+                .next()
+                .filter(|_| named.next().is_none())
+                .map(|file| file.path.clone())
+        })
 }
 
 /// Runs `sql`, whose rows are a path, a line and a value, and keeps those whose value is `wanted`.
@@ -172,6 +204,7 @@ fn select(
 /// As in `.gitignore`: without a slash a glob matches at any depth, and a directory holds all below it.
 fn globs(glob: &str) -> Result<GlobSet, globset::Error> {
     let glob = glob.trim_end_matches('/');
+    let inside = in_workspace(glob).map(String::from);
     let glob = if glob.contains('/') {
         glob.trim_start_matches("./")
             .trim_start_matches('/')
@@ -179,8 +212,21 @@ fn globs(glob: &str) -> Result<GlobSet, globset::Error> {
     } else {
         format!("**/{glob}")
     };
-    let build = |glob: &str| GlobBuilder::new(glob).literal_separator(true).build();
-    GlobSet::new([build(&glob)?, build(&format!("{glob}/**"))?])
+    let mut set = GlobSet::builder();
+    for glob in inside.into_iter().chain([glob]) {
+        for glob in [format!("{glob}/**"), glob] {
+            set.add(GlobBuilder::new(&glob).literal_separator(true).build()?);
+        }
+    }
+    set.build()
+}
+
+/// The end of a path that was given from the project's root or from `/`, as hits are shown.
+fn in_workspace(path: &str) -> Option<&str> {
+    let (above, inside) = path.rsplit_once(DIR_NAME)?;
+    inside
+        .strip_prefix('/')
+        .filter(|_| above.is_empty() || above.ends_with('/'))
 }
 
 /// `7d` and `<7d` are the last week, `>7d` is all before it, and a date is that day in local time.

@@ -15,6 +15,8 @@ pub struct Matches<'a> {
     pub clauses: Vec<Clause<'a>>,
     /// The lines of tags, tasks and links that filters asked for, by file.
     pub filter_lines: FxHashMap<u32, Vec<u32>>,
+    /// Remarks on filters that name nothing.
+    pub doubts: Vec<String>,
 }
 
 impl<'a> Matches<'a> {
@@ -23,6 +25,7 @@ impl<'a> Matches<'a> {
             is_match: Vec::new(),
             clauses: Vec::new(),
             filter_lines: FxHashMap::default(),
+            doubts: Vec::new(),
         };
         matches.is_match = matches.evaluate(expr, true, context)?;
         Ok(matches)
@@ -63,7 +66,11 @@ impl<'a> Matches<'a> {
                 }
             }
             Expr::Filter(filter) => {
-                for (id, line) in filter.files(context)? {
+                let passed = filter.files(context)?;
+                if passed.is_empty() {
+                    self.doubts.extend(filter.doubt(context));
+                }
+                for (id, line) in passed {
                     add(id);
                     if let Some(line) = line.filter(|_| wanted) {
                         self.filter_lines.entry(id).or_default().push(line);

@@ -61,9 +61,18 @@ pub fn run(search: &Search, context: &Context<'_>, out: &mut Output<'_>) -> Resu
     out.note_gaps(gaps::in_index(context.snapshot));
     if ranking.files.len() < ranking.total {
         let (shown, total) = (ranking.files.len(), ranking.total);
-        out.note(format!(
-            "{shown} of {total} files shown; add limit:0 for all"
-        ));
+        let way = if search.limit.is_some() {
+            "use -n 0"
+        } else {
+            "add limit:0"
+        };
+        out.note(format!("{shown} of {total} files shown; {way} for all"));
+    }
+    if ranking.total == 0 {
+        matches
+            .doubts
+            .iter()
+            .for_each(|doubt| out.note(doubt.clone()));
     }
     let mut outcome = Outcome {
         found: ranking.total > 0,

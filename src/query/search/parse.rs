@@ -164,6 +164,12 @@ impl Parser<'_> {
             Some(Token::Word(word)) if self.any => {
                 Phrase::loose(word).into_iter().map(Expr::Text).collect()
             }
+            // An operator to some, and to others the middle of `DO NOT EDIT`.
+            Some(Token::Word("NOT")) if self.tokens.peek().is_some() => {
+                return Err(bad(
+                    "write -word to exclude a word, or \"NOT\" to look for that one",
+                ));
+            }
             Some(Token::Word(word)) => {
                 // A label or a checkbox is about the word that follows it.
                 let leads = word.ends_with(':') || matches!(word, "[x]" | "[X]" | "[ ]");

@@ -32,11 +32,16 @@ pub struct Literal {
 }
 
 impl Word {
-    pub fn pattern(&self) -> Pattern {
+    /// The word stands for all that any of these finds.
+    pub fn patterns(&self) -> Vec<Pattern> {
+        let (surface, inflections) = (&self.surface, Pattern::inflections(&self.surface));
         match self.wildcard {
-            Some('*') => Pattern::Prefix(self.surface.clone()),
-            Some(_) => Pattern::typo(&self.surface),
-            None => Pattern::inflections(&self.surface),
+            Some('*') => vec![Pattern::Prefix(surface.clone()), inflections],
+            Some(_) => vec![Pattern::typo(surface)],
+            None if surface.len() > 2 && surface.bytes().all(|byte| byte.is_ascii_lowercase()) => {
+                vec![inflections, Pattern::Numbered(surface.clone())]
+            }
+            None => vec![inflections],
         }
     }
 }
