@@ -170,7 +170,7 @@ fn stat_still_follows_changes_below_a_directory_that_we_renamed() {
 fn an_open_reader_soon_sees_a_change_of_the_same_length() {
     mounted_with(&[], "echo 0 > note", |rig| {
         let (reader, writer) = (File::open(rig.mnt("note")).unwrap(), open(rig.src("note")));
-        for round in 0..50 {
+        for round in (0..=255).cycle().take(1000) {
             writer.write_all_at(&[round], 0).unwrap();
             let mut byte = [0];
             soon(|| reader.read_exact_at(&mut byte, 0).is_ok() && byte == [round]);

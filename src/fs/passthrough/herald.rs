@@ -63,9 +63,9 @@ impl Herald {
             let tid = rustix::thread::gettid().as_raw_nonzero().get();
             self.tid.store(tid as u32, Ordering::Relaxed);
             while self.news.wait() {
-                for (path, _) in self.news.take() {
+                for (path, news) in self.news.take() {
                     let _busy = self.busy.lock();
-                    if let Err(errno) = self.announce(&path, device) {
+                    if let Err(errno) = self.announce(&path, news, device) {
                         log::debug!("cannot announce a change of {path}: {errno}");
                     }
                 }
@@ -77,7 +77,7 @@ impl Herald {
             .map(drop)
     }
 
-    fn announce(&self, path: &RelPath, mount: (u32, u32)) -> Result<()> {
+    fn announce(&self, path: &RelPath, news: News, mount: (u32, u32)) -> Result<()> {
         let root = open_root(&self.point)?;
         // After an unmount the path may lead to the real files, whose times must stay.
         if device(&root)? != mount {
@@ -87,17 +87,21 @@ impl Herald {
             return nudge(&root);
         }
         let beneath = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-        let open = || {
+        let open = |flags: OFlags| {
             fs::openat2(
                 &root,
                 path.as_bytes(),
-                HANDLE | OFlags::CLOEXEC,
+                flags | OFlags::CLOEXEC,
                 Mode::empty(),
                 beneath,
             )
         };
         // This is the file that the kernel knows by the name, and that someone may be watching.
-        let old = open()?;
+        let old = open(HANDLE)?;
+        if news == News::Rewritten {
+            // Opening a file that has changed makes the kernel drop its pages.
+            let _ = open(OFlags::RDONLY | OFlags::NONBLOCK);
+        }
         // Asking by name makes the kernel drop a stale name, and old pages, before anyone looks.
         let is_same = fs::statx(
             &root,
@@ -108,7 +112,7 @@ impl Herald {
         .and_then(|now| Ok(now.stx_ino == cached(&old)?.stx_ino));
         nudge(&old)?;
         match is_same {
-            Ok(false) => nudge(&open()?),
+            Ok(false) => nudge(&open(HANDLE)?),
             _ => Ok(()),
         }
     }

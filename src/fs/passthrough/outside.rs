@@ -15,6 +15,7 @@ use rustix::fs::Mode;
 
 use super::Core;
 use super::caller::Caller;
+use super::nodes::Node;
 use super::resolve::HANDLE;
 use super::stat::Stat;
 use crate::RelPath;
@@ -83,6 +84,8 @@ impl<T: Copy + Ord> Inbox<T> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum News {
     Changed,
+    /// Somebody has the file open, and reads pages that may be old.
+    Rewritten,
     /// Once the kernel has let go of a file's old name, the new one can have its inode number.
     Gone,
     /// Until the kernel has the new name, `getcwd` fails in a directory whose old one is gone.
@@ -210,6 +213,9 @@ impl Core {
             let known = nodes.at(&path);
             drop(nodes);
             if let Some(ino) = known {
+                if now.is_some_and(|now| self.may_have_old_pages(ino, &now)) {
+                    self.outside.news.put(path.clone(), News::Rewritten);
+                }
                 let goes_deep = self.compare(ino, &path, now, true) || is_name;
                 if goes_deep {
                     self.rescan(ino, &path);
@@ -235,6 +241,16 @@ impl Core {
                 self.rescan(ino, &path);
             }
         }
+    }
+
+    /// A write sets the mtime before it copies the bytes. The kernel may have seen the one, and then
+    /// cached the page without the other, so that new attributes would tell it nothing.
+    fn may_have_old_pages(&self, ino: INodeNo, now: &Stat) -> bool {
+        let is_own = |node: &Node| node.own == now.stamp();
+        !self.nodes.lock().get(ino).is_none_or(is_own)
+            && self
+                .open_inode(ino)
+                .is_some_and(|open| !open.state.lock().cached_readers.is_empty())
     }
 
     /// Expires the node if the file at its path is not as we left it. Returns whether that
