@@ -90,12 +90,13 @@ impl Source {
     /// What `indexes/health.json` holds.
     pub fn health(&self) -> Result<serde_json::Value> {
         Ok(match &self.backing {
+            Backing::Dir(dir) if self.layout.contract_root.is_root() => {
+                serde_json::to_value(workspace::health(&**dir, &self.path))?
+            }
             Backing::Dir(dir) => {
-                let inside = &self.layout.contract_root;
-                let root: PathBuf = self.path.join(inside.as_path()).components().collect();
-                let tree = DirTree::open(&dir.proc_path().join(inside.as_path()))?;
-                let tree = if inside.is_root() { &**dir } else { &tree };
-                serde_json::to_value(workspace::health(tree, &root))?
+                let inside = self.layout.contract_root.as_path();
+                let tree = DirTree::open(&dir.proc_path().join(inside))?;
+                serde_json::to_value(workspace::health(&tree, &self.path.join(inside)))?
             }
             Backing::Archive(archive) => archive.health(),
         })

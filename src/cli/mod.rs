@@ -1,6 +1,7 @@
 //! The command line: arguments in, an exit status out.
 
 mod archive;
+mod ask;
 mod manual;
 mod mount;
 mod progress;

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 
-use super::target::{SourceArg, Target, text_format};
+use super::ask::text_format;
+use super::target::{SourceArg, Target};
 use super::{Exit, count, say};
 use crate::engine::Status;
 use crate::query::{Format, Grep, Question, Search};

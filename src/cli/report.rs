@@ -4,7 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use super::Exit;
-use super::target::{SourceArg, text_format};
+use super::ask::text_format;
+use super::target::SourceArg;
 use crate::Result;
 use crate::query::reports::Report;
 use crate::query::{Format, Question};

@@ -1,24 +1,10 @@
-//! Which source does a command ask, and who answers: its running mount, or this process?
+//! Which source does a command mean, and which path in it?
 
-use std::io::{self, IsTerminal, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
-use std::time::Duration;
 
-use crossbeam_channel::RecvTimeoutError;
-use tempfile::SpooledTempFile;
-
-use super::{Exit, progress, say};
-use crate::engine::{Engine, Mode};
-use crate::query::{self, Format, Outcome, Question, Request, Style};
-use crate::source::Source;
-use crate::{Cancel, Context, Error, RelPath, Result, daemon, mounts, workspace};
-
-/// An answer beyond this size waits in an unlinked file.
-const IN_MEMORY: usize = 16 << 20;
-
-/// How often the progress bar is drawn, and how long a command runs before it first is.
-const PROGRESS_EVERY: Duration = Duration::from_millis(200);
+use super::say;
+use crate::{Context, Error, RelPath, Result, mounts, workspace};
 
 #[derive(clap::Args)]
 pub struct SourceArg {
@@ -38,29 +24,18 @@ pub struct Target {
 impl SourceArg {
     pub fn resolve(&self) -> Result<Target> {
         let Some(source) = &self.source else {
-            let cwd = std::env::current_dir().context("cannot find the current directory")?;
-            if let Some(target) = Target::around(&cwd) {
-                return Ok(target);
-            }
-            if workspace::locate(&cwd) != cwd {
-                return Target::at(&workspace::locate(&cwd));
-            }
-            let message = "no workspace around this directory or in it; name one with -C, or use -C . to take this directory as it is";
-            return Err(Error::new(libc::ENOENT, message));
+            return Target::here();
         };
-        if source
-            .to_str()
-            .is_some_and(|text| text.parse::<u32>().is_ok())
-            && !source.exists()
-        {
-            return Err(Error::invalid(
-                "-C names the source; there are no lines of context",
-            ));
+        let is_number = source.to_string_lossy().parse::<u32>().is_ok();
+        if is_number && !source.exists() {
+            let message = "-C names the source; there are no lines of context";
+            return Err(Error::invalid(message));
         }
         let target = Target::at(source)?;
         if let Some(whole) = target.whole() {
             say(format_args!(
-                "{} is taken by itself, without the categories and links of {}; path: narrows a search there",
+                "{} is taken by itself, without the categories and links of {}; \
+                 path: narrows a search there",
                 source.display(),
                 whole.root.display()
             ));
@@ -73,7 +48,7 @@ impl SourceArg {
         let around_path = || Target::around(&resolved(&std::path::absolute(path?).ok()?));
         let named = match &self.source {
             Some(source) => Target::at(source)?,
-            None => self.resolve().or_else(|error| around_path().ok_or(error))?,
+            None => Target::here().or_else(|error| around_path().ok_or(error))?,
         };
         let part = path.map_or(Ok(RelPath::root()), |path| named.inside(path))?;
         match named.whole() {
@@ -100,6 +75,21 @@ impl Target {
             source: mount.map_or_else(|| root.clone(), |mount| mount.source),
             root,
         })
+    }
+
+    /// The source around the current directory, or in it.
+    fn here() -> Result<Self> {
+        let cwd = std::env::current_dir().context("cannot find the current directory")?;
+        if let Some(target) = Self::around(&cwd) {
+            return Ok(target);
+        }
+        let inner = workspace::locate(&cwd);
+        if inner == cwd {
+            let message = "no workspace around this directory or in it; name one with -C, or use \
+                           -C . to take this directory as it is";
+            return Err(Error::new(libc::ENOENT, message));
+        }
+        Self::at(&inner)
     }
 
     /// The mount or workspace that holds `path`, which must be canonical.
@@ -150,65 +140,6 @@ impl Target {
                 .as_bytes(),
         )
     }
-
-    /// Prints the answer to `question`, and any notes on it.
-    pub fn print(&self, question: Question, format: Format) -> Result<Exit> {
-        // Only what was written for a terminal can hold colours to be stripped.
-        let outcome = match format {
-            Format::Terminal => self.ask(question, format, &mut anstream::stdout().lock())?,
-            _ => self.ask(question, format, &mut io::stdout().lock())?,
-        };
-        outcome.notes.iter().for_each(say);
-        Ok(Exit::success_if(outcome.found))
-    }
-
-    /// Writes the answer to `question` to `out`.
-    pub fn ask(&self, question: Question, format: Format, out: &mut dyn Write) -> Result<Outcome> {
-        let cwd = std::env::current_dir().unwrap_or_else(|_| "/".into());
-        let style = Style {
-            format,
-            root: self.root.clone().into(),
-            cwd: Some(cwd.into()),
-        };
-        let request = Request { question, style };
-        let from_mount = match request.question {
-            // Any other answer is printed as it comes, and would tear the bar.
-            Question::Index { .. } => with_progress(
-                || self.mount_progress(),
-                || daemon::ask(&self.source, &request, out),
-            ),
-            _ => daemon::ask(&self.source, &request, out),
-        };
-        let outcome = match from_mount? {
-            Some(outcome) => outcome,
-            None => self.answer_here(&request, out)?,
-        };
-        out.flush()?;
-        Ok(outcome)
-    }
-
-    fn mount_progress(&self) -> Option<(u64, u64)> {
-        let mount = mounts::ours()
-            .ok()?
-            .into_iter()
-            .find(|mount| mount.source == self.source)?;
-        let index = daemon::report(&mount).ok()?.index;
-        Some((index.files, index.files + index.pending))
-    }
-
-    fn answer_here(&self, request: &Request, out: &mut dyn Write) -> Result<Outcome> {
-        let engine = Engine::start(Source::open(&self.source)?, Mode::Once);
-        // Other commands wait for the index, so it is closed before a pager can hold us up.
-        let mut answer = SpooledTempFile::new(IN_MEMORY);
-        let outcome = with_progress(
-            || engine.progress(),
-            || query::run(&engine, request, &mut answer, &Cancel::default()),
-        )?;
-        engine.close();
-        answer.rewind()?;
-        io::copy(&mut answer, out)?;
-        Ok(outcome)
-    }
 }
 
 /// Like `canonicalize`, for a path whose end may have been deleted.
@@ -222,38 +153,4 @@ fn resolved(absolute: &Path) -> PathBuf {
         path = path.canonicalize().unwrap_or(path);
     }
     path
-}
-
-/// The format for lines: grouped on a terminal, and for programs otherwise.
-pub fn text_format() -> Format {
-    if io::stdout().is_terminal() {
-        Format::Terminal
-    } else {
-        Format::Text
-    }
-}
-
-/// Shows how many files are read of how many, for as long as `work` takes.
-fn with_progress<T>(
-    progress: impl Fn() -> Option<(u64, u64)> + Send,
-    work: impl FnOnce() -> T,
-) -> T {
-    if !io::stderr().is_terminal() {
-        return work();
-    }
-    let (working, done) = crossbeam_channel::bounded::<()>(0);
-    std::thread::scope(|scope| {
-        scope.spawn(move || {
-            let mut bar = None;
-            while done.recv_timeout(PROGRESS_EVERY) == Err(RecvTimeoutError::Timeout) {
-                if let Some((read, total)) = progress() {
-                    let bar = bar.get_or_insert_with(|| progress::files("indexing"));
-                    bar.set_length(total);
-                    bar.set_position(read);
-                }
-            }
-        });
-        let _working = working;
-        work()
-    })
 }

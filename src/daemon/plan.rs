@@ -128,17 +128,11 @@ fn place(order: &Order, source: &Path) -> Result<(Point, Mode)> {
     if point.path == indexes {
         if order.options.read_only || order.options.strict {
             return Err(Error::invalid(
-                "--read-only and --strict govern files, which a mount in place leaves native; give a mount point, which may be the source itself",
+                "--read-only and --strict govern files, which a mount in place leaves native; \
+                 give a mount point, which may be the source itself",
             ));
         }
-        rustix::fs::access(&point.path, Access::WRITE_OK).or_else(|errno| {
-            // Root mounts on anything, even on a read-only filesystem.
-            if rustix::process::geteuid().is_root() {
-                return Ok(());
-            }
-            let (indexes, cause) = (indexes.display(), Error::from(errno));
-            Err(Error::new(cause.errno(), format!("cannot write {indexes}: {cause}; give a mount point elsewhere, or use `workfs shell`")))
-        })?;
+        check_may_mount_on(&indexes)?;
         return Ok((point, Mode::InPlace));
     }
     if order.point.is_none() {
@@ -160,6 +154,19 @@ fn place(order: &Order, source: &Path) -> Result<(Point, Mode)> {
     let point = point.empty()?;
     check_own_data_is_outside(&point.path)?;
     Ok((point, Mode::Full))
+}
+
+/// fusermount3 mounts only on what the user can write.
+fn check_may_mount_on(indexes: &Path) -> Result<()> {
+    match rustix::fs::access(indexes, Access::WRITE_OK) {
+        Err(errno) if !rustix::process::geteuid().is_root() => {
+            let (indexes, cause) = (indexes.display(), Error::from(errno));
+            let way_out = "give a mount point elsewhere, or use `workfs shell`";
+            let message = format!("cannot write {indexes}: {cause}; {way_out}");
+            Err(Error::new(cause.errno(), message))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A daemon that wrote through its own mount could wait on itself for ever.

@@ -112,7 +112,9 @@ impl Workspace {
 /// The sandbox cannot see the mounts of another namespace, so a script there clears its own.
 pub fn unmounting(script: &str) -> String {
     let points = r#"findmnt -rno TARGET -t fuse.workfs | grep -F "$SANDBOX/""#;
-    format!("SANDBOX=$PWD; trap '{points} | xargs -rn1 workfs unmount --force || true' EXIT\n{script}")
+    format!(
+        "SANDBOX=$PWD; trap '{points} | xargs -rn1 workfs unmount --force || true' EXIT\n{script}"
+    )
 }
 
 impl Deref for Workspace {

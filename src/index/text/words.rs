@@ -116,7 +116,8 @@ pub fn words(line: &[u8]) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// The parts of a `camelCase` word or of a version such as `v2`; none if it has only one, or so many that it is no name.
+/// The parts of a `camelCase` word or of a version such as `v2`; none if it has only one,
+/// or so many that it is no name.
 pub fn humps(word: &[u8]) -> Vec<&[u8]> {
     if let [b'v' | b'V', number @ ..] = word
         && number.first().is_some_and(u8::is_ascii_digit)

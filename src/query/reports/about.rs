@@ -75,8 +75,8 @@ struct Backlink {
 }
 
 pub(super) fn write(path: &RelPath, context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
-    let file = context.snapshot.entry(path).ok_or_else(Error::not_found);
-    let file = crate::Context::context(file, path)?;
+    let file = context.snapshot.entry(path);
+    let file = file.ok_or_else(|| Error::new(libc::ENOENT, format!("{path}: no such file")))?;
     let about = About::gather(file, context, out)?;
     if out.format() == Format::Json {
         serde_json::to_writer_pretty(&mut *out, &about)?;
