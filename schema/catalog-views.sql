@@ -44,8 +44,9 @@ LEFT JOIN entries named ON named.path = CASE
     ELSE (
         SELECT iif(count(*) = 1, min(path), NULL) FROM (
             SELECT path FROM entries
-            WHERE link_name = l.name AND 1 = instr(
-                l.target, substr(path, 1 + length(rtrim(path, replace(path, '/', '')))))
+            WHERE link_name IS NOT NULL
+                AND substr(path, 1 + length(rtrim(path, replace(path, '/', '')))) = substr(
+                    l.candidate, 1 + length(rtrim(l.candidate, replace(l.candidate, '/', ''))))
             LIMIT 2))
     END;
 

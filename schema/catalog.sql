@@ -31,6 +31,10 @@ CREATE TABLE entries (
 
 CREATE INDEX entries_by_link_name ON entries (link_name, length(path), path) WHERE link_name IS NOT NULL;
 
+-- By what follows the last slash.
+CREATE INDEX entries_by_name ON entries (substr(path, 1 + length(rtrim(path, replace(path, '/', '')))))
+WHERE link_name IS NOT NULL;
+
 -- In the tables below, `ordinal` is the order of rows within one file, and lines count from 1.
 CREATE TABLE entry_sections (
     entry INTEGER, ordinal INTEGER, line INTEGER, depth INTEGER, title TEXT,
