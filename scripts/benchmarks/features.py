@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .corpora import Corpora
-from .harness import Arg, Row, forget_indexes, mounted, run, timed
+from .harness import Arg, Row, forget_indexes, mounted, peak_megabytes, run, timed
 
 VIEWS = [
     "files",
@@ -33,9 +33,11 @@ def on(name: str, source: Path) -> Iterator[Row]:
         return Row(f"{work}|{name}", statistics.median(seconds))
 
     forget_indexes()
-    first = timed("workfs", "index", "-C", source)
-    yield Row(f"first index|{name}", first.seconds)
-    yield Row(f"its peak memory|{name}", first.peak_bytes / 1e6, unit="MB")
+    # This also reads the input into the page cache.
+    peak = peak_megabytes("workfs", "index", "-C", source)
+    forget_indexes()
+    yield Row(f"first index|{name}", timed("workfs", "index", "-C", source).seconds)
+    yield Row(f"its peak memory|{name}", peak, unit="MB")
     yield Row(f"`workfs search`, not mounted|{name}", timed("workfs", "search", "-C", source, "kernel memory").seconds)
 
     marker, indexes = source / "marker.md", source / "indexes"

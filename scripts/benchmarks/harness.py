@@ -36,7 +36,6 @@ class Run:
 
     seconds: float
     output: bytes = b""
-    peak_bytes: int = 0
 
 
 def timed(*command: Arg, allowed: tuple[int, ...] = (0,)) -> Run:
@@ -49,13 +48,18 @@ def timed(*command: Arg, allowed: tuple[int, ...] = (0,)) -> Run:
         environment = dict(os.environb)
         began = time.perf_counter()
         child = os.posix_spawn(program, command, environment, file_actions=files)
-        _, status, usage = os.wait4(child, 0)
+        _, status = os.waitpid(child, 0)
         seconds = time.perf_counter() - began
         out.seek(0)
         errors.seek(0)
         if os.waitstatus_to_exitcode(status) not in allowed:
             raise SystemExit(f"{command} failed: {errors.read().decode(errors='replace')}")
-        return Run(seconds, out.read(), usage.ru_maxrss * 1024)
+        return Run(seconds, out.read())
+
+
+def peak_megabytes(*command: Arg) -> float:
+    """By GNU time, since a child of this process would start with this one's peak."""
+    return int(run("time", "--format=%M", "--output=/dev/stdout", *command).split()[-1]) * 1024 / 1e6
 
 
 def run(*command: Arg) -> str:

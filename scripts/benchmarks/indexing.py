@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from .corpora import Corpora
-from .harness import Row, Run, forget_indexes, mounted, race, remove, run, timed
+from .harness import Row, Run, forget_indexes, mounted, peak_megabytes, race, remove, run, timed
 
 IDLE_SECONDS = 90
 
@@ -73,9 +73,10 @@ def measure(corpora: Corpora) -> Iterator[Row]:
         forget_indexes()
         return timed("workfs", "index", "-C", notes)
 
-    took = race({"workfs": first_index, "FTS5": lambda _: load_fts5(notes, database)}, 7, first_number)
+    took = race({"workfs": first_index, "FTS5": lambda _: load_fts5(notes, database)}, 15, first_number)
     yield Row("First index, notes", took["workfs"], "FTS5 load", took["FTS5"], 1)
-    yield Row("First index, notes, peak memory", first_index(0).peak_bytes / 1e6, target=200, unit="MB")
+    forget_indexes()
+    yield Row("First index, notes, peak memory", peak_megabytes("workfs", "index", "-C", notes), target=200, unit="MB")
     share = bytes_in(Path(os.environ["XDG_CACHE_HOME"])) / bytes_in(notes)
     yield Row("Index on disk, notes", share, target=1.5, unit="x source")
 
