@@ -249,6 +249,7 @@ impl Core {
             });
             // Whoever takes a lock must read what its last holder wrote.
             if taken.is_ok() && has_cache {
+                core.extend_size(&handle);
                 core.expire_content(handle.ino);
             }
             core.waiters.0.lock().remove(&id);

@@ -1,7 +1,7 @@
 //! Opening and closing files, and how each open reaches the file's bytes.
 //!
 //! With kernel passthrough, reads, writes and mappings go straight to the backing file. Without
-//! it, writers bypass the page cache, and readers keep it only while the file is unchanged.
+//! it, writers bypass the page cache, and readers use it only for a file that is at rest.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
@@ -227,25 +227,23 @@ impl Core {
     }
 
     fn use_of_cache(&self, handle: &Handle, stat: &Stat, state: &mut OpenState) -> FopenFlags {
-        let bypasses = match handle.access {
-            OFlags::RDONLY => false,
-            OFlags::WRONLY => true,
-            _ => self.may_map_direct.load(Ordering::Relaxed),
-        };
         let stamp = stat.stamp();
         let cached = self
             .nodes
             .lock()
             .get_mut(handle.ino)
             .and_then(|node| node.cached.take());
-        if bypasses {
+        let is_current = cached.is_some_and(|cached| cached.0 == stamp);
+        let is_at_rest = || is_current || shows_next_change(&handle.fd, stat);
+        let is_cacheable = !handle.is_writable() && is_at_rest();
+        let may_bypass =
+            handle.access == OFlags::WRONLY || self.may_map_direct.load(Ordering::Relaxed);
+        // The cache ends at the size that the kernel knows, which lags while a file is changing.
+        if !is_cacheable && may_bypass {
             return FopenFlags::FOPEN_DIRECT_IO;
         }
         state.cached_readers.push(handle.fh);
-        let is_current = cached.is_some_and(|cached| cached.0 == stamp);
-        if (is_current || shows_next_change(&handle.fd, stat))
-            && let Some(node) = self.nodes.lock().get_mut(handle.ino)
-        {
+        if is_cacheable && let Some(node) = self.nodes.lock().get_mut(handle.ino) {
             node.cached = Some((stamp, Instant::now()));
         }
         // Filling a page waits for any read of it, so only a file's sole opener may do that.
@@ -273,6 +271,30 @@ impl Core {
         super::data::read_with(&handle.fd, 0, stat.size as usize, |read| {
             read.is_ok_and(store)
         })
+    }
+
+    /// Makes the kernel's size of a file at least the true one. It would ask by itself, but drops an
+    /// answer that crosses an invalidation, and then reads only up to the old size.
+    pub(super) fn extend_size(&self, handle: &Handle) {
+        // The byte would overwrite a store to a mapping.
+        let has_writers = self
+            .nodes
+            .lock()
+            .get(handle.ino)
+            .is_none_or(|node| node.writers > 0);
+        let mut byte = [0];
+        if !has_writers
+            && let Some(last) = Stat::of(&handle.fd)
+                .ok()
+                .and_then(|stat| stat.size.checked_sub(1))
+            && rustix::io::pread(&handle.fd, &mut byte, last) == Ok(1)
+            && let Some(Err(error)) = self
+                .notifier
+                .get()
+                .map(|kernel| kernel.store(handle.ino, last, &byte))
+        {
+            log::debug!("cannot extend inode {}: {error}", handle.ino);
+        }
     }
 
     /// Runs at each `close` of a descriptor.
