@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::Connection;
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
 use crate::rig::{
     Dice, Mapping, Rig, errno, mounted, mounted_with, names, open, read, soon, write,
@@ -286,6 +287,30 @@ fn an_open_sees_a_directory_deleted_and_made_again() {
         fs::remove_dir_all(rig.src("dir")).unwrap();
         fs::create_dir(rig.src("dir")).unwrap();
         write(rig.src("dir/note"), text);
+    });
+}
+
+#[test]
+fn a_directory_seen_while_it_is_deleted_does_not_stand_in_for_its_successor() {
+    mounted_with(&[], "mkdir dir", |rig| {
+        std::thread::scope(|scope| {
+            let lister = scope.spawn(|| {
+                for round in 0..2000 {
+                    let name = round.to_string();
+                    fs::remove_dir_all(rig.src("dir")).unwrap();
+                    rig.write(&format!("src/dir/{name}"), "");
+                    assert_eq!(names(rig.mnt("dir")), [name]);
+                }
+            });
+            while !lister.is_finished() {
+                let _ = statx(
+                    CWD,
+                    rig.mnt("dir"),
+                    AtFlags::STATX_FORCE_SYNC,
+                    StatxFlags::NLINK,
+                );
+            }
+        });
     });
 }
 

@@ -27,17 +27,20 @@ impl Core {
     pub(super) fn getattr(&self, caller: Caller, ino: INodeNo) -> Result<Report> {
         let stat = match self.any_handle(ino) {
             Some(fd) if !self.outside.is_herald(caller) => Stat::of(fd)?,
-            _ => match self.last_report(ino) {
-                // Removed through the mount while someone stands in it, or holds it by `O_PATH`.
-                Some(last) if last.nlink == 0 && !self.outside.is_herald(caller) => last,
+            _ => match self.remains(ino) {
+                Some(last) if !self.outside.is_herald(caller) => last,
                 _ => self.find(caller, ino, HANDLE)?.stat,
             },
         };
         Ok(self.report(ino, stat))
     }
 
-    pub(super) fn last_report(&self, ino: INodeNo) -> Option<Stat> {
-        self.nodes.lock().get(ino).map(|node| node.stat)
+    /// The last state of what was removed through the mount while someone stands in it, or holds
+    /// it by `O_PATH`.
+    pub(super) fn remains(&self, ino: INodeNo) -> Option<Stat> {
+        let nodes = self.nodes.lock();
+        let node = nodes.get(ino)?;
+        node.removed.then_some(node.stat)
     }
 
     fn report(&self, ino: INodeNo, stat: Stat) -> Report {
@@ -109,7 +112,7 @@ impl Core {
     /// Changes nothing. The kernel would take a new mtime here for its own doing and keep the
     /// file's pages, so it gets the old one, and has to ask again.
     fn answer_nudge(&self, caller: Caller, ino: INodeNo) -> Result<Report> {
-        let last = self.last_report(ino).ok_or(Errno::NOENT)?;
+        let last = self.nodes.lock().get(ino).ok_or(Errno::NOENT)?.stat;
         let now = match self.any_handle(ino) {
             Some(file) => Stat::of(file),
             None => self.find(caller, ino, HANDLE).map(|file| file.stat),

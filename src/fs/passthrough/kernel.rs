@@ -552,9 +552,7 @@ impl Filesystem for Passthrough {
         } else if self.is_virtual(ino) {
             reply.ok();
         } else {
-            self.slowly(request, reply, move |core| {
-                sync(&core.listings.get(fh)?.dir.fd, only_data)
-            });
+            self.slowly(request, reply, move |core| core.fsyncdir(fh, only_data));
         }
     }
 

@@ -15,6 +15,7 @@ use rustix::fs::{self, OFlags, RawDir, SeekFrom};
 use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
+use super::data::sync;
 use super::nodes::WATCHED_TTL;
 use super::open::Opened;
 use super::reply::GENERATION;
@@ -28,7 +29,8 @@ const AFTER_INDEXES: u64 = i64::MAX as u64 - 1;
 
 /// One `opendir`.
 pub struct Listing {
-    pub dir: Found,
+    /// `None` for a directory that was removed before it was opened.
+    dir: Option<Found>,
     /// The offset of the first entry that is read but not yet given, and those entries.
     ahead: Mutex<(u64, VecDeque<Listed>)>,
 }
@@ -42,14 +44,10 @@ struct Listed {
 
 impl Core {
     pub(super) fn opendir(&self, caller: Caller, ino: INodeNo) -> Result<Opened> {
-        if self.last_report(ino).is_some_and(|last| last.nlink == 0) {
-            // The kernel knows that it was removed, and lists it as empty without asking.
-            let (fh, flags) = (FileHandle(0), FopenFlags::empty());
-            return Ok(Opened {
-                fh,
-                flags,
-                backing: None,
-            });
+        // A first try may have come by an old name, which another directory has taken.
+        if self.remains(ino).is_some() && self.retries.includes(caller) {
+            self.retries.finish(caller);
+            return Ok(self.open_listing(None, FopenFlags::empty()));
         }
         let dir = self.find(caller, ino, OFlags::RDONLY | OFlags::DIRECTORY)?;
         self.retries.finish(caller);
@@ -65,13 +63,21 @@ impl Core {
                 node.cached = dir.stat.is_settled().then(|| (stamp, Instant::now()));
             }
         }
+        Ok(self.open_listing(Some(dir), flags))
+    }
+
+    fn open_listing(&self, dir: Option<Found>, flags: FopenFlags) -> Opened {
         let ahead = Mutex::default();
         let (fh, _) = self.listings.insert(|_| Listing { dir, ahead });
-        Ok(Opened {
-            fh,
-            flags,
-            backing: None,
-        })
+        let backing = None;
+        Opened { fh, flags, backing }
+    }
+
+    pub(super) fn fsyncdir(&self, fh: FileHandle, only_data: bool) -> Result<()> {
+        match &self.listings.get(fh)?.dir {
+            Some(dir) => sync(&dir.fd, only_data),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn readdirplus(
@@ -81,18 +87,19 @@ impl Core {
         reply: &mut ReplyDirectoryPlus,
     ) -> Result<()> {
         let listing = self.listings.get(fh)?;
-        let is_root = listing.dir.ino == INodeNo::ROOT;
+        let dir = listing.dir.as_ref().ok_or(Errno::NOENT)?;
+        let is_root = dir.ino == INodeNo::ROOT;
         if is_root && offset == AFTER_INDEXES {
             return Ok(());
         }
         let (position, ahead) = &mut *listing.ahead.lock();
         if std::mem::replace(position, offset) != offset {
             ahead.clear();
-            fs::seek(&listing.dir.fd, SeekFrom::Start(offset))?;
+            fs::seek(&dir.fd, SeekFrom::Start(offset))?;
         }
         loop {
             if ahead.is_empty() {
-                match read_more(&listing.dir, ahead) {
+                match read_more(dir, ahead) {
                     Ok(()) => {}
                     // The entries given so far count as looked up, so they must get through.
                     Err(_) if *position != offset => return Ok(()),
@@ -100,7 +107,7 @@ impl Core {
                 }
             }
             let Some(next) = ahead.front() else { break };
-            if !(is_root && next.name == INDEXES) && self.add_entry(&listing.dir, next, reply) {
+            if !(is_root && next.name == INDEXES) && self.add_entry(dir, next, reply) {
                 return Ok(());
             }
             *position = next.next;

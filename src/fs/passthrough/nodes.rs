@@ -38,6 +38,9 @@ pub struct Node {
     pub moved: Option<Instant>,
     /// Whether inotify reports changes to a directory's entries.
     pub watched: bool,
+    /// Whether it lost its last name through the mount. A link count of zero does not tell:
+    /// a file that is being deleted behind the mount shows one too.
+    pub removed: bool,
     pub open: Weak<OpenInode>,
     /// Handles that are open for writing.
     pub writers: u32,
@@ -56,6 +59,7 @@ impl Node {
             cached: None,
             moved: None,
             watched: false,
+            removed: false,
             open: Weak::new(),
             writers: 0,
             names: Vec::with_capacity(1),
@@ -239,7 +243,7 @@ impl Nodes {
             if node.stat.is_hard_linked() {
                 node.stat.nlink -= 1;
             } else {
-                node.stat.nlink = 0;
+                (node.stat.nlink, node.removed) = (0, true);
                 self.retire(ino);
             }
         }
