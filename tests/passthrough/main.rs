@@ -8,6 +8,7 @@ mod files;
 mod load;
 mod locks;
 mod names;
+mod onlookers;
 mod options;
 mod provenance;
 mod rig;
