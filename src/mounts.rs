@@ -39,10 +39,14 @@ pub struct Row {
     pub mount: Option<Mount>,
 }
 
+/// Everyone's workfs mounts, oldest first.
+pub fn all() -> Result<Vec<Mount>> {
+    Ok(rows()?.into_iter().filter_map(|row| row.mount).collect())
+}
+
 /// This user's mounts, oldest first.
 pub fn ours() -> Result<Vec<Mount>> {
-    let all = rows()?.into_iter().filter_map(|row| row.mount);
-    Ok(all.filter(Mount::is_ours).collect())
+    Ok(all()?.into_iter().filter(Mount::is_ours).collect())
 }
 
 /// The innermost of this user's mounts that shows `path`, which must be canonical.
@@ -54,11 +58,15 @@ pub fn around(path: &Path) -> Option<Mount> {
     around.max_by_key(|mount| mount.root.as_os_str().len())
 }
 
+/// This user's mount that shows its source at `root`, which must be canonical.
+pub fn at(root: &Path) -> Option<Mount> {
+    around(root).filter(|mount| mount.root == root)
+}
+
 /// Whether `device` is that of anyone's workfs mount.
 pub fn is_workfs(device: u64) -> bool {
     let device = (rustix::fs::major(device), rustix::fs::minor(device));
-    let mut all = rows().into_iter().flatten().filter_map(|row| row.mount);
-    all.any(|mount| mount.device == device)
+    all().is_ok_and(|all| all.iter().any(|mount| mount.device == device))
 }
 
 /// Every mount of any kind.
@@ -93,6 +101,11 @@ pub fn resolve(path: &Path) -> Result<PathBuf> {
 impl Mount {
     pub fn is_ours(&self) -> bool {
         self.owner == rustix::process::getuid().as_raw()
+    }
+
+    /// The mount as it is now, wherever it has been moved; `None` once it is unmounted.
+    pub fn current(&self) -> Result<Option<Self>> {
+        Ok(all()?.into_iter().find(|now| now.device == self.device))
     }
 
     /// Whether its daemon is gone. The kernel caches no answer to `statfs`.

@@ -70,7 +70,7 @@ impl Target {
         let root = located
             .canonicalize()
             .with_context(|| format!("cannot open {}", path.display()))?;
-        let mount = mounts::around(&root).filter(|mount| mount.root == root);
+        let mount = mounts::at(&root);
         Ok(Self {
             source: mount.map_or_else(|| root.clone(), |mount| mount.source),
             root,
@@ -79,7 +79,7 @@ impl Target {
 
     /// The source around the current directory, or in it.
     fn here() -> Result<Self> {
-        let cwd = std::env::current_dir().context("cannot find the current directory")?;
+        let cwd = current_dir()?;
         if let Some(target) = Self::around(&cwd) {
             return Ok(target);
         }
@@ -140,6 +140,10 @@ impl Target {
                 .as_bytes(),
         )
     }
+}
+
+pub fn current_dir() -> Result<PathBuf> {
+    std::env::current_dir().context("cannot find the current directory")
 }
 
 /// Like `canonicalize`, for a path whose end may have been deleted.

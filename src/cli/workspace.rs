@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
 
+use super::target::current_dir;
 use super::{Exit, say};
 use crate::escape::Escaped;
 use crate::tree::DirTree;
@@ -67,8 +68,10 @@ impl Command {
 }
 
 fn choose(dir: Option<PathBuf>) -> Result<PathBuf> {
-    let around = workspace::enclosing(&std::env::current_dir()?);
-    let dir = dir.or(around).unwrap_or_else(|| DIR_NAME.into());
+    let dir = match dir {
+        Some(dir) => dir,
+        None => workspace::enclosing(&current_dir()?).unwrap_or_else(|| DIR_NAME.into()),
+    };
     let found = workspace::contract_root(&dir);
     if found != dir {
         say(format_args!("using {}", found.display()));

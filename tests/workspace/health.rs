@@ -131,3 +131,12 @@ fn a_name_cannot_command_the_terminal() {
             .starts_with("note: a\\n\\x1b[2J: is outside")
     );
 }
+
+#[test]
+fn a_named_workspace_needs_no_current_directory() {
+    let script = r#"top=$PWD; mkdir gone; cd gone; rmdir ../gone
+        workfs init "$top/w" && workfs health "$top/w" && workfs health"#;
+    let ran = Sandbox::new().sh(script);
+    assert!(ran.stdout.contains("ok: "), "{ran:?}");
+    assert!(ran.fails(2).contains("cannot find the current directory"));
+}
