@@ -40,6 +40,7 @@ mod dirs;
 mod error;
 mod escape;
 mod path;
+mod tick;
 
 pub mod tree;
 

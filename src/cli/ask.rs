@@ -3,7 +3,6 @@
 use std::io::{self, IsTerminal, Seek, Write};
 use std::time::Duration;
 
-use crossbeam_channel::RecvTimeoutError;
 use tempfile::SpooledTempFile;
 
 use super::target::Target;
@@ -11,6 +10,7 @@ use super::{Exit, progress, say};
 use crate::engine::{Engine, Mode};
 use crate::query::{self, Format, Outcome, Question, Request, Style};
 use crate::source::Source;
+use crate::tick::ticking;
 use crate::{Cancel, Result, daemon, mounts};
 
 /// An answer beyond this size waits in an unlinked file.
@@ -97,19 +97,13 @@ fn with_progress<T>(
     if !io::stderr().is_terminal() {
         return work();
     }
-    let (working, done) = crossbeam_channel::bounded::<()>(0);
-    std::thread::scope(|scope| {
-        scope.spawn(move || {
-            let mut bar = None;
-            while done.recv_timeout(PROGRESS_EVERY) == Err(RecvTimeoutError::Timeout) {
-                if let Some((read, total)) = progress() {
-                    let bar = bar.get_or_insert_with(|| progress::files("indexing"));
-                    bar.set_length(total);
-                    bar.set_position(read);
-                }
-            }
-        });
-        let _working = working;
-        work()
-    })
+    let mut bar = None;
+    let draw = move || {
+        if let Some((read, total)) = progress() {
+            let bar = bar.get_or_insert_with(|| progress::files("indexing"));
+            bar.set_length(total);
+            bar.set_position(read);
+        }
+    };
+    ticking(PROGRESS_EVERY, draw, work)
 }

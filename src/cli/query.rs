@@ -11,7 +11,7 @@ use super::ask::text_format;
 use super::target::{SourceArg, Target};
 use super::{Exit, count, say};
 use crate::engine::Status;
-use crate::query::{Format, Grep, Question, Search};
+use crate::query::{Format, Grep, Question, Search, gaps};
 use crate::source::Source;
 use crate::{Result, index};
 
@@ -196,14 +196,10 @@ fn update(target: &Target, rebuild: bool) -> Result<Exit> {
         count(files, "file", "files"),
         ByteSize(index_bytes)
     )?;
-    if unreadable > 0 {
-        say(format_args!(
-            "{unreadable} unreadable; see indexes/views/skipped.txt"
-        ));
-    }
-    if let Some(error) = error {
-        say(error);
-    }
+    gaps::unreadable(unreadable)
+        .into_iter()
+        .chain(error)
+        .for_each(say);
     Ok(Exit::Success)
 }
 

@@ -71,7 +71,7 @@ impl Lease {
         let (started, _stdin) =
             launch(&order).inspect_err(|_| drop(order.point.as_ref().map(fs::remove_dir)))?;
         let root = PathBuf::from(started.root);
-        let client = mounts::around(&root).and_then(|mount| Client::connect(&mount).ok());
+        let client = mounts::at(&root).and_then(|mount| Client::connect(&mount).ok());
         let client =
             client.ok_or_else(|| Error::new(libc::ECONNRESET, "the mount was removed at once"))?;
         Ok(Self {

@@ -88,7 +88,7 @@ fn find_source(order: &Order, notes: &mut Vec<String>) -> Result<PathBuf> {
         ));
     }
     let located = resolve(&located)?;
-    let mount = mounts::around(&located).filter(|mount| mount.root == located);
+    let mount = mounts::at(&located);
     Ok(mount.map_or(located, |mount| mount.source))
 }
 

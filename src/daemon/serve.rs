@@ -166,11 +166,7 @@ impl Daemon {
             Served::InPlace | Served::Archive(_) => None,
         };
         // The mount point may have been moved, or detached and given to another mount.
-        let mounts = mounts::ours()?;
-        let Some(Mount { point, .. }) = mounts
-            .iter()
-            .find(|mount| mount.device == self.mount.device)
-        else {
+        let Some(Mount { point, .. }) = &self.mount.current()? else {
             return Ok(());
         };
         match release::release(point) {

@@ -17,14 +17,7 @@ pub fn unmount(path: &Path, force: bool) -> Result<()> {
         Some(client) => match client.unmount(force) {
             // It was stuck and has been killed, perhaps before it had unmounted.
             Err(error) if error.errno() == libc::ETIMEDOUT => {
-                let is_left = mounts::ours()?
-                    .iter()
-                    .any(|left| left.device == mount.device);
-                if is_left {
-                    detach(&mount.point)
-                } else {
-                    Ok(())
-                }
+                mount.current()?.map_or(Ok(()), |left| detach(&left.point))
             }
             done => done,
         },
@@ -47,10 +40,7 @@ pub fn unmount(path: &Path, force: bool) -> Result<()> {
 fn find(path: &Path) -> Result<Mount> {
     // A source that was moved or removed is still known by its old path.
     let path = resolve(path).or_else(|_| std::path::absolute(path))?;
-    let mounts: Vec<Mount> = mounts::rows()?
-        .into_iter()
-        .filter_map(|row| row.mount)
-        .collect();
+    let mounts = mounts::all()?;
     if let Some(mount) = mounts.iter().rfind(|mount| mount.point == path) {
         return Ok(mount.clone());
     }

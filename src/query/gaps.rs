@@ -8,7 +8,10 @@ const SEE: &str = "see indexes/views/skipped.txt";
 
 /// For an answer that is made from the text of all files.
 pub fn in_text(snapshot: &Snapshot) -> Option<String> {
-    let count = snapshot.totals().unreadable;
+    unreadable(snapshot.totals().unreadable)
+}
+
+pub fn unreadable(count: u64) -> Option<String> {
     (count > 0).then(|| format!("{count} unreadable; {SEE}"))
 }
 

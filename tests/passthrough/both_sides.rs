@@ -298,7 +298,7 @@ fn a_directory_seen_while_it_is_deleted_does_not_stand_in_for_its_successor() {
                 for round in 0..2000 {
                     let name = round.to_string();
                     fs::remove_dir_all(rig.src("dir")).unwrap();
-                    rig.write(&format!("src/dir/{name}"), "");
+                    rig.write(format!("src/dir/{name}"), "");
                     assert_eq!(names(rig.mnt("dir")), [name]);
                 }
             });

@@ -9,12 +9,12 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 
 use crate::archive::format::listing::shown_name;
+use crate::tick::ticking;
 use crate::tree::{DirTree, Kind, Meta, Tree};
 use crate::{Context, Error, RelPath, Result};
 
@@ -99,22 +99,10 @@ impl Staging {
 
     /// Keeps the disk writing while `work` runs, so that little is left for the last flush.
     pub fn flushing_during<T>(&self, work: impl FnOnce() -> T) -> T {
-        let (working, done) = mpsc::channel::<()>();
-        std::thread::scope(|scope| {
-            scope.spawn(move || {
-                // The last flush, on a descriptor of its own, reports any failure again.
-                let Ok(handle) = File::open(&self.path) else {
-                    return;
-                };
-                while done.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout)
-                {
-                    let _ = rustix::fs::syncfs(&handle);
-                }
-            });
-            let outcome = work();
-            drop(working);
-            outcome
-        })
+        // The last flush, on a descriptor of its own, reports any failure again.
+        let handle = File::open(&self.path);
+        let flush = || _ = handle.as_ref().map(rustix::fs::syncfs);
+        ticking(Duration::from_millis(50), flush, work)
     }
 
     /// Gives it the target's name, unless something has taken that meanwhile. Flush it first.

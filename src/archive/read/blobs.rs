@@ -46,10 +46,11 @@ impl Blobs {
     pub fn open(path: &Path) -> Result<Arc<Self>, Fault> {
         // Opening a FIFO must not wait for a writer.
         let file = (File::options().read(true).custom_flags(libc::O_NONBLOCK)).open(path)?;
-        if !file.metadata()?.is_file() {
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
             return Err(Error::invalid("not a regular file; give a .work file").into());
         }
-        let size = file.metadata()?.len();
+        let size = metadata.len();
         let header = Header::parse(&read_range(&file, 0..Header::SIZE.min(size))?)?;
         if header.end() > size {
             let end = header.end();

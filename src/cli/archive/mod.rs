@@ -259,7 +259,7 @@ fn diff(a: &Path, b: &Path, json: bool) -> Result<Exit> {
 /// The archive that is mounted on `path`, or else `path` itself.
 fn unmounted(path: &Path) -> PathBuf {
     let root = path.canonicalize().ok();
-    let mount = root.and_then(|root| mounts::around(&root).filter(|mount| mount.root == root));
+    let mount = root.and_then(|root| mounts::at(&root));
     let archive = mount
         .map(|mount| mount.source)
         .filter(|source| source.is_file());

@@ -71,7 +71,7 @@ impl Client {
         take_turn()?;
         match Self::connect(mount) {
             Ok(client) => Ok(Some(client)),
-            Err(_) if mounts::ours()?.iter().any(|now| now.device == mount.device) => Ok(None),
+            Err(_) if mount.current()?.is_some() => Ok(None),
             Err(_) => Err(lost(io::ErrorKind::NotFound.into())),
         }
     }

@@ -38,9 +38,14 @@ impl Zone {
     }
 }
 
+/// Whether a folded word can have English inflections.
+pub fn is_inflectable(surface: &str) -> bool {
+    surface.len() > 2 && surface.bytes().all(|byte| byte.is_ascii_lowercase())
+}
+
 /// The English stem of a folded word.
 pub fn stem(surface: &str) -> Cow<'_, str> {
-    if surface.len() > 2 && surface.bytes().all(|byte| byte.is_ascii_lowercase()) {
+    if is_inflectable(surface) {
         return Stemmer::new(Algorithm::English).stem(surface);
     }
     surface.into()

@@ -1,6 +1,6 @@
 //! What some text in a query asks for.
 
-use crate::index::text::terms::{Pattern, Zone};
+use crate::index::text::terms::{self, Pattern, Zone};
 use crate::index::text::words;
 
 /// Words that must follow one another, and punctuation that must stand with them.
@@ -38,7 +38,7 @@ impl Word {
         match self.wildcard {
             Some('*') => vec![Pattern::Prefix(surface.clone()), inflections],
             Some(_) => vec![Pattern::typo(surface)],
-            None if surface.len() > 2 && surface.bytes().all(|byte| byte.is_ascii_lowercase()) => {
+            None if terms::is_inflectable(surface) => {
                 vec![inflections, Pattern::Numbered(surface.clone())]
             }
             None => vec![inflections],
