@@ -46,11 +46,22 @@ fn flock_excludes_on_every_side() {
 }
 
 #[test]
-fn a_flock_is_free_as_soon_as_its_holder_has_closed() {
-    mounted(|rig| {
-        for _ in 0..300 {
-            lock_file(rig, "mnt").try_lock().unwrap();
+fn a_lock_is_free_as_soon_as_its_holder_has_closed() {
+    // In a process of its own: the children of other tests would inherit our descriptors.
+    let script = r#"perl -e '
+        use Fcntl qw(:DEFAULT :flock);
+        for $mode (("<", "+<") x 300) {
+            open $file, $mode, "mnt/lock" or die;
+            flock $file, LOCK_EX | LOCK_NB or die "flock $mode: $!";
+            close $file;
         }
+        for (1..300) {
+            open $file, "+<", "mnt/lock" or die;
+            fcntl $file, $ARGV[0], $range = pack "sx30", F_WRLCK or die "fcntl: $!";
+            close $file;
+        }'"#;
+    mounted_with(&[], "touch lock", |rig| {
+        rig.sh(&format!("{script} {}", libc::F_OFD_SETLK)).ok();
     });
 }
 

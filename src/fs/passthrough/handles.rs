@@ -36,8 +36,8 @@ impl Handle {
 #[derive(Default)]
 pub struct OpenInode {
     pub state: Mutex<OpenState>,
-    /// Signalled when a handle is released.
-    pub released: Condvar,
+    /// Signalled when a lock may have gone.
+    pub freed: Condvar,
 }
 
 #[derive(Default)]
@@ -47,6 +47,8 @@ pub struct OpenState {
     pub backing: Option<Arc<BackingId>>,
     /// The handles that read through the page cache.
     pub cached_readers: Vec<FileHandle>,
+    /// Whether its size was set through the mount.
+    pub was_truncated: bool,
     /// Who last showed an intent to write, and the state that was last credited to anyone.
     pub writer: Option<(Writer, Stamp)>,
     pub locks: Locks,

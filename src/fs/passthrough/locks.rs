@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::{Arc, Once};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fuser::{FileHandle, LockOwner, LockType, ReplyEmpty, RequestId};
 use parking_lot::Mutex;
@@ -27,8 +27,8 @@ const WAL_IN_USE: u64 = 128;
 /// Where the mount's own users lock instead, while we hold that byte against outsiders.
 const WAL_IN_USE_INSIDE: u64 = 1 << 40;
 
-/// The kernel tells us of a last `close` only after it has returned, by at most about this long.
-const RELEASE_LAG: Duration = Duration::from_millis(10);
+/// The kernel does not wait for us at a last `close`. On a busy machine we may be this far behind.
+const RELEASE_LAG: Duration = Duration::from_millis(200);
 
 /// A lock on the bytes from `start` to `end`, inclusive.
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ pub struct LockRequest {
 #[derive(Default)]
 pub struct Locks {
     owners: FxHashMap<u64, Owner>,
-    flocked: Vec<FileHandle>,
+    flocked: Vec<Holder>,
     /// Whether this is SQLite's shared memory, and our mapping of it is not the backing file's.
     pub is_wal_index: bool,
     wal_guard: Option<OwnedFd>,
@@ -61,9 +61,24 @@ pub struct Locks {
 
 struct Owner {
     file: Arc<OwnedFd>,
-    /// The handle that it last locked through, and whether its closing is reported at once.
-    through: (FileHandle, bool),
+    /// The handle that it last locked through.
+    through: Holder,
     pid: u32,
+}
+
+/// A handle whose release ends a lock.
+#[derive(Clone, Copy)]
+struct Holder {
+    fh: FileHandle,
+    may_be_closed: bool,
+}
+
+impl Holder {
+    fn new(handle: &Handle) -> Self {
+        // Only a writer is sure to be flushed as it is closed.
+        let (fh, may_be_closed) = (handle.fh, !handle.is_writable());
+        Self { fh, may_be_closed }
+    }
 }
 
 impl Drop for Owner {
@@ -93,20 +108,25 @@ impl Locks {
         self.owners.is_empty()
     }
 
-    pub fn drop_owner(&mut self, owner: LockOwner) {
+    /// `owner` has closed a descriptor of `fh`, which may have been the last.
+    pub fn close(&mut self, fh: FileHandle, owner: LockOwner) {
         self.owners.remove(&owner.0);
+        let others = self.owners.values_mut().map(|owner| &mut owner.through);
+        for holder in others.chain(&mut self.flocked) {
+            holder.may_be_closed |= holder.fh == fh;
+        }
     }
 
     pub fn drop_handle(&mut self, handle: &Handle) {
-        self.owners.retain(|_, owner| owner.through.0 != handle.fh);
-        if self.flocked.contains(&handle.fh) {
-            self.flocked.retain(|fh| *fh != handle.fh);
+        self.owners.retain(|_, owner| owner.through.fh != handle.fh);
+        if let Some(at) = self.flocked.iter().position(|it| it.fh == handle.fh) {
+            self.flocked.swap_remove(at);
             let _ = fs::flock(&handle.fd, FlockOperation::Unlock);
         }
     }
 
     fn file_of(&mut self, owner: LockOwner, handle: &Handle, pid: u32) -> Arc<OwnedFd> {
-        let through = (handle.fh, handle.is_writable());
+        let through = Holder::new(handle);
         let owner = self.owners.entry(owner.0).or_insert_with(|| {
             // The owner may lock through another handle later, for reading or for writing.
             let own =
@@ -141,12 +161,9 @@ impl Locks {
 
     /// Whether a refusal may be due to a handle that is closed already.
     fn may_await_release(&self, asker: FileHandle) -> bool {
-        let unflushed = self.owners.values().filter(|owner| !owner.through.1);
-        let mut holders = self
-            .flocked
-            .iter()
-            .chain(unflushed.map(|owner| &owner.through.0));
-        holders.any(|holder| *holder != asker)
+        let owners = self.owners.values().map(|owner| &owner.through);
+        let mut holders = owners.chain(&self.flocked);
+        holders.any(|holder| holder.may_be_closed && holder.fh != asker)
     }
 }
 
@@ -222,8 +239,12 @@ impl Core {
             Some(_) => set(&file, lock, wait),
             None => flock(&file, lock.kind, wait),
         };
-        let taken = take(false);
+        // No release may come between a refusal and the search for its cause.
         let state = handle.inode.state.lock();
+        let taken = take(false);
+        if lock.kind == LockType::Unlock {
+            handle.inode.freed.notify_all();
+        }
         let has_cache = !state.cached_readers.is_empty();
         let is_slow = match taken {
             Ok(()) => has_cache && lock.kind != LockType::Unlock,
@@ -236,16 +257,9 @@ impl Core {
 
         let core = self.clone();
         let finish = move || {
-            let taken = taken.or_else(|_| {
-                if !wait {
-                    let mut state = handle.inode.state.lock();
-                    take(false).or_else(|_| {
-                        handle.inode.released.wait_for(&mut state, RELEASE_LAG);
-                        take(false)
-                    })
-                } else {
-                    take(true)
-                }
+            let taken = taken.or_else(|_| match wait {
+                true => take(true),
+                false => try_until_released(&handle, || take(false)),
             });
             // Whoever takes a lock must read what its last holder wrote.
             if taken.is_ok() && has_cache {
@@ -283,15 +297,29 @@ impl Core {
                 locks.guard_wal(&handle, lock)?,
             ),
             None => {
-                locks.flocked.retain(|other| *other != fh);
+                locks.flocked.retain(|other| other.fh != fh);
                 locks
                     .flocked
-                    .extend((lock.kind != LockType::Unlock).then_some(fh));
+                    .extend((lock.kind != LockType::Unlock).then(|| Holder::new(&handle)));
                 (handle.fd.clone(), lock)
             }
         };
         drop(state);
         Ok((handle, file, lock))
+    }
+}
+
+/// Repeats `take` for as long as its refusal may be due to a release that is on its way.
+fn try_until_released(handle: &Handle, take: impl Fn() -> Result<()>) -> Result<()> {
+    let (deadline, freed) = (Instant::now() + RELEASE_LAG, &handle.inode.freed);
+    let mut state = handle.inode.state.lock();
+    loop {
+        let taken = take();
+        let is_final = taken != Err(Errno::AGAIN) || !state.locks.may_await_release(handle.fh);
+        if is_final || Instant::now() >= deadline {
+            return taken;
+        }
+        freed.wait_until(&mut state, deadline);
     }
 }
 

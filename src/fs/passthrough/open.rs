@@ -300,7 +300,8 @@ impl Core {
     /// Runs at each `close` of a descriptor.
     pub(super) fn flush(&self, fh: FileHandle, owner: LockOwner) -> Result<()> {
         let handle = self.files.get(fh)?;
-        handle.inode.state.lock().locks.drop_owner(owner);
+        handle.inode.state.lock().locks.close(fh, owner);
+        handle.inode.freed.notify_all();
         self.credit_unseen_writes(&handle);
         if handle.is_writable() {
             close_a_copy(&handle.fd)?;
@@ -325,7 +326,7 @@ impl Core {
         } else if writers == Some(0) {
             state.writer = None;
         }
-        handle.inode.released.notify_all();
+        handle.inode.freed.notify_all();
         Ok(())
     }
 
