@@ -1,7 +1,7 @@
 //! One program on the mount and one on the source.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
@@ -175,6 +175,31 @@ fn an_open_reader_soon_sees_a_change_of_the_same_length() {
             writer.write_all_at(&[round], 0).unwrap();
             let mut byte = [0];
             soon(|| reader.read_exact_at(&mut byte, 0).is_ok() && byte == [round]);
+        }
+    });
+}
+
+#[test]
+fn a_reader_gets_no_zeros_from_a_file_that_is_emptied_under_it() {
+    const MIB: usize = 1 << 20;
+    mounted_with(&[], "echo '*' > .ignore", |rig| {
+        let content = vec![b'x'; 4 * MIB];
+        for side in ["src", "mnt"].repeat(5) {
+            let logs: Vec<_> = (0..20).map(|number| format!("log-{number}")).collect();
+            logs.iter().for_each(|log| write(rig.src(log), &content));
+            for (log, delay) in logs.iter().zip(0..) {
+                let mut reader = File::open(rig.mnt(log)).unwrap();
+                let mut seen = Vec::with_capacity(content.len());
+                std::thread::scope(|scope| {
+                    scope.spawn(|| {
+                        std::thread::sleep(Duration::from_micros(100) * delay);
+                        write(rig.path(side).join(log), "");
+                    });
+                    reader.read_to_end(&mut seen).unwrap();
+                });
+                assert!(content.starts_with(&seen), "emptied in {side}");
+                fs::remove_file(rig.src(log)).unwrap();
+            }
         }
     });
 }

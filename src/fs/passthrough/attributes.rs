@@ -85,6 +85,9 @@ impl Core {
             fs::chmod(proc_path(&file), Mode::from_raw_mode(mode.bits().into()))?;
         }
         if let Some(size) = changes.size {
+            if let Some(inode) = self.open_inode(ino) {
+                inode.state.lock().was_truncated = true;
+            }
             let truncate = || match handle.filter(|handle| handle.is_writable()) {
                 Some(_) => fs::ftruncate(&file, size),
                 None => fs::ftruncate(reopen(&file, OFlags::WRONLY)?, size),

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 
 use fuser::{FallocateFlags, FileHandle, OpenFlags, Whence, WriteFlags};
 use rustix::fs::{self, SeekFrom};
-use rustix::io::{self, ReadWriteFlags, Result};
+use rustix::io::{self, Errno, ReadWriteFlags, Result};
 
 use super::Core;
 use super::attributes::drop_set_id_bits;
@@ -40,6 +40,26 @@ pub fn read_with<T>(
 }
 
 impl Core {
+    pub(super) fn read(
+        &self,
+        fh: FileHandle,
+        offset: u64,
+        size: usize,
+        flags: OpenFlags,
+        answer: impl FnOnce(Result<&[u8]>),
+    ) {
+        let handle = match self.files.get(fh) {
+            Ok(handle) => handle,
+            Err(errno) => return answer(Err(errno)),
+        };
+        read_with(&handle.fd, offset, size, |read| match read {
+            Ok(data) if flags.0 & libc::O_DIRECT == 0 && would_be_padded(&handle, size, data) => {
+                answer(Err(Errno::INTR));
+            }
+            read => answer(read),
+        });
+    }
+
     pub(super) fn write(
         &self,
         caller: Caller,
@@ -117,6 +137,19 @@ impl Core {
             handle.inode.state.lock().writer = writer.map(|writer| (writer, stat.stamp()));
         }
         Ok(result)
+    }
+}
+
+/// Whether the file has shrunk, and the kernel might fill its cache with zeros where `data` ends.
+///
+/// Of several short answers to reading ahead it takes only the first for the end of the file, and
+/// if they fail it asks again for a single page. While it truncates a file it takes none. The
+/// reader then has to try again, by when the size is right.
+fn would_be_padded(handle: &Handle, asked: usize, data: &[u8]) -> bool {
+    let page = rustix::param::page_size();
+    asked - data.len() >= page && {
+        let state = handle.inode.state.lock();
+        state.cached_readers.contains(&handle.fh) && (asked > page || state.was_truncated)
     }
 }
 

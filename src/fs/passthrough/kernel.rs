@@ -18,7 +18,7 @@ use rustix::io::Errno;
 
 use super::Passthrough;
 use super::caller::Creator;
-use super::data::{read_with, sync};
+use super::data::sync;
 use super::locks::{Lock, LockRequest};
 use super::names::New;
 use super::open::OpenBacking;
@@ -76,10 +76,8 @@ impl Filesystem for Passthrough {
                 .indexes
                 .read(request, ino, fh, offset, size, flags, owner, reply);
         }
-        match self.core.files.get(fh) {
-            Ok(handle) => read_with(&handle.fd, offset, size as usize, |data| reply.send(data)),
-            Err(errno) => reply.send(Err::<Vec<u8>, _>(errno)),
-        }
+        self.core
+            .read(fh, offset, size as usize, flags, |data| reply.send(data));
     }
 
     fn ioctl(

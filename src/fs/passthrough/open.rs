@@ -68,7 +68,10 @@ impl Core {
                 node.own == stamp || node.writers > 0,
             )
         });
-        if let Some((false, is_our_change)) = known {
+        // The herald goes on to ask for the attributes, and must cause no invalidation.
+        if let Some((false, is_our_change)) = known
+            && !self.outside.is_herald(caller)
+        {
             // The kernel has an old size, and has checked old permissions.
             if !is_our_change && !self.retries.includes(caller) {
                 return Err(self.ask_again(caller, None));

@@ -49,6 +49,10 @@ impl<T: Copy + Ord> Inbox<T> {
         Arc::new(Self { paths, filled })
     }
 
+    fn is_open(&self) -> bool {
+        self.paths.lock().is_some()
+    }
+
     fn put(&self, path: RelPath, note: T) {
         if let Some(paths) = &mut *self.paths.lock() {
             let known = paths.entry(path).or_insert(note);
@@ -247,10 +251,12 @@ impl Core {
     /// cached the page without the other, so that new attributes would tell it nothing.
     fn may_have_old_pages(&self, ino: INodeNo, now: &Stat) -> bool {
         let is_own = |node: &Node| node.own == now.stamp();
-        !self.nodes.lock().get(ino).is_none_or(is_own)
-            && self
-                .open_inode(ino)
-                .is_some_and(|open| !open.state.lock().cached_readers.is_empty())
+        !self.nodes.lock().get(ino).is_none_or(is_own) && self.has_cached_readers(ino)
+    }
+
+    fn has_cached_readers(&self, ino: INodeNo) -> bool {
+        self.open_inode(ino)
+            .is_some_and(|open| !open.state.lock().cached_readers.is_empty())
     }
 
     /// Expires the node if the file at its path is not as we left it. Returns whether that
@@ -272,6 +278,12 @@ impl Core {
         }
         let goes_deep = same_file.is_none_or(|now| now.mode != node.stat.mode);
         drop(nodes);
+        if same_file.is_some() && self.has_cached_readers(ino) && self.outside.news.is_open() {
+            // The kernel ignores an end of file that crosses an invalidation, and gives the reader
+            // zeros. What the herald asks brings the true size along.
+            self.outside.news.put(path.clone(), News::Rewritten);
+            return goes_deep;
+        }
         self.expire_attributes(ino);
         match same_file {
             None => self.outside.news.put(path.clone(), News::Gone),
