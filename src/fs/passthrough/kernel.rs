@@ -564,7 +564,7 @@ impl Filesystem for Passthrough {
     ) {
         match self.is_virtual(ino) {
             true => self.indexes.releasedir(request, ino, fh, flags, reply),
-            false => reply.send(self.core.listings.remove(fh).map(drop)),
+            false => reply.send(self.core.releasedir(fh)),
         }
     }
 

@@ -59,9 +59,13 @@ impl Core {
                 |(listed, at): (_, Instant)| listed == stamp && at.elapsed() < WATCHED_TTL;
             if node.watched && node.cached.is_some_and(is_current) {
                 flags |= FopenFlags::FOPEN_KEEP_CACHE;
+            } else if node.listers > 0 {
+                // They may yet put what they read before the change into the kernel's cache.
+                (flags, node.cached) = (FopenFlags::empty(), None);
             } else {
                 node.cached = dir.stat.is_settled().then(|| (stamp, Instant::now()));
             }
+            node.listers += 1;
         }
         Ok(self.open_listing(Some(dir), flags))
     }
@@ -71,6 +75,15 @@ impl Core {
         let (fh, _) = self.listings.insert(|_| Listing { dir, ahead });
         let backing = None;
         Opened { fh, flags, backing }
+    }
+
+    pub(super) fn releasedir(&self, fh: FileHandle) -> Result<()> {
+        if let Some(dir) = &self.listings.remove(fh)?.dir
+            && let Some(node) = self.nodes.lock().get_mut(dir.ino)
+        {
+            node.listers -= 1;
+        }
+        Ok(())
     }
 
     pub(super) fn fsyncdir(&self, fh: FileHandle, only_data: bool) -> Result<()> {

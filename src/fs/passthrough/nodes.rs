@@ -44,6 +44,8 @@ pub struct Node {
     pub open: Weak<OpenInode>,
     /// Handles that are open for writing.
     pub writers: u32,
+    /// Handles that are open for listing.
+    pub listers: u32,
     /// The first is the way to the file. The kernel caches no other.
     names: Vec<Name>,
     children: FxHashMap<Arc<[u8]>, INodeNo>,
@@ -62,6 +64,7 @@ impl Node {
             removed: false,
             open: Weak::new(),
             writers: 0,
+            listers: 0,
             names: Vec::with_capacity(1),
             children: FxHashMap::default(),
             lookups: 0,
