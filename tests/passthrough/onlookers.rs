@@ -3,21 +3,22 @@
 //! Their requests catch the source halfway through a change, and what they saw must not outlive it.
 
 use std::fs::{self, File};
+use std::io::Seek;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
-use crate::rig::{Dice, Rig, mounted, names, read, setting, write};
+use crate::rig::{Dice, Rig, mounted, mounted_with, names, read, setting, write};
 
 const PATHS: [&str; 6] = ["a", "a/b", "a/b/note", "old", "old/b", "old/note"];
 
-/// Runs `work`, and meanwhile asks the mount all kinds of things about [`PATHS`].
-fn with_onlooker(rig: &Rig, work: impl FnOnce() + Send) {
+/// Runs `work`, and meanwhile asks the mount all kinds of things about `paths`.
+fn with_onlooker(rig: &Rig, paths: &[&str], work: impl FnOnce() + Send) {
     std::thread::scope(|scope| {
         let worker = scope.spawn(work);
         let mut dice = Dice::new(1);
         while !worker.is_finished() {
-            let path = rig.mnt(PATHS[dice.below(PATHS.len() as u64) as usize]);
+            let path = rig.mnt(paths[dice.below(paths.len() as u64) as usize]);
             match dice.below(5) {
                 0 => drop(fs::read(path)),
                 1 => drop(fs::read_dir(path).map(Iterator::count)),
@@ -26,6 +27,10 @@ fn with_onlooker(rig: &Rig, work: impl FnOnce() + Send) {
             }
         }
     });
+}
+
+fn rounds() -> u64 {
+    setting("WORKFS_ROUNDS", 1000)
 }
 
 fn remove(path: &Path) {
@@ -40,9 +45,9 @@ fn remove(path: &Path) {
 fn every_change_shows(sides: &[&str]) {
     mounted(|rig| {
         rig.write("src/a/b/note", "");
-        with_onlooker(rig, || {
+        with_onlooker(rig, &PATHS, || {
             let mut dice = Dice::new(0);
-            for round in 0..setting("WORKFS_ROUNDS", 1000) {
+            for round in 0..rounds() {
                 let side = rig.path(sides[dice.below(sides.len() as u64) as usize]);
                 let victim = side.join(PATHS[dice.below(3) as usize]);
                 let change = dice.below(4);
@@ -69,6 +74,48 @@ fn every_change_shows(sides: &[&str]) {
                     assert_eq!(names(rig.mnt("a/b")), ["note"], "{victim:?} {change}");
                 }
                 assert_eq!(read(rig.mnt("a/b/note")), text, "{victim:?} {change}");
+            }
+        });
+    });
+}
+
+#[test]
+fn a_listing_is_never_an_onlookers_older_one() {
+    mounted(|rig| {
+        rig.write("src/a/0", "");
+        with_onlooker(rig, &["a"], || {
+            for round in 0..rounds() {
+                let [old, new] = [round, round + 1].map(|name| name.to_string());
+                let side = rig
+                    .path(["src", "src", "mnt"][round as usize % 3])
+                    .join("a");
+                fs::rename(side.join(old), side.join(&new)).unwrap();
+                assert_eq!(names(rig.mnt("a")), [new], "renamed in {side:?}");
+            }
+        });
+    });
+}
+
+#[test]
+fn whoever_takes_a_lock_reads_what_its_last_holder_wrote() {
+    mounted_with(&[], "touch a", |rig| {
+        let mut reader = File::open(rig.mnt("a")).unwrap();
+        with_onlooker(rig, &["a"], || {
+            let mut dice = Dice::new(0);
+            for round in 0..rounds() {
+                let text = round.to_string().repeat(dice.below(4000) as usize);
+                let side = ["src", "src", "mnt"][dice.below(3) as usize];
+                write(rig.path(side).join("a"), &text);
+                reader.lock_shared().unwrap();
+                reader.rewind().unwrap();
+                let seen = std::io::read_to_string(&reader).unwrap();
+                assert!(
+                    seen == text,
+                    "{side}: {} of {} bytes",
+                    seen.len(),
+                    text.len()
+                );
+                reader.unlock().unwrap();
             }
         });
     });

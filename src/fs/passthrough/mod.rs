@@ -139,15 +139,14 @@ impl Passthrough {
 
     /// The side of the filesystem that speaks first, to be started once it is mounted.
     pub fn caches(&self) -> Caches {
-        let (core, busy) = (self.core.clone(), Arc::default());
-        Caches { core, busy }
+        let core = self.core.clone();
+        Caches { core }
     }
 }
 
 /// Keeps the kernel's caches, and those who watch the mount, up with changes made behind it.
 pub struct Caches {
     core: Arc<Core>,
-    busy: Arc<Mutex<()>>,
 }
 
 impl Caches {
@@ -159,7 +158,7 @@ impl Caches {
             point: point.into(),
             news: core.outside.news.clone(),
             tid: core.outside.herald_tid.clone(),
-            busy: self.busy.clone(),
+            busy: core.outside.announcing.clone(),
         };
         herald.spawn()?;
         let thread = std::thread::Builder::new().name("outside".into());
@@ -168,7 +167,7 @@ impl Caches {
 
     /// Keeps our own threads out of the mount, so that they do not make it busy.
     pub fn pause(&self) -> MutexGuard<'_, ()> {
-        self.busy.lock()
+        self.core.outside.announcing.lock()
     }
 }
 

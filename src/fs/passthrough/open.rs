@@ -237,7 +237,7 @@ impl Core {
             .get_mut(handle.ino)
             .and_then(|node| node.cached.take());
         let is_current = cached.is_some_and(|cached| cached.0 == stamp);
-        let is_at_rest = || is_current || shows_next_change(&handle.fd, stat);
+        let is_at_rest = || is_current || self.is_at_rest(&handle.fd, stat);
         let is_cacheable = !handle.is_writable() && is_at_rest();
         let may_bypass =
             handle.access == OFlags::WRONLY || self.may_map_direct.load(Ordering::Relaxed);
@@ -254,6 +254,13 @@ impl Core {
             return FopenFlags::FOPEN_KEEP_CACHE;
         }
         FopenFlags::empty()
+    }
+
+    /// Whether the last change is over, and any later one is sure to change the file's stamp. A
+    /// store to a mapped page that is already dirty does not.
+    fn is_at_rest(&self, file: &OwnedFd, stat: &Stat) -> bool {
+        stat.age() > WRITTEN_BACK
+            || (stat.is_settled() && !self.outside.announcing.is_locked() && has_no_writer(file))
     }
 
     /// Replaces the cached content of a small file, if the kernel has its size right.
@@ -279,6 +286,7 @@ impl Core {
     /// Makes the kernel's size of a file at least the true one. It would ask by itself, but drops an
     /// answer that crosses an invalidation, and then reads only up to the old size.
     pub(super) fn extend_size(&self, handle: &Handle) {
+        drop(self.outside.announcing.lock());
         // The byte would overwrite a store to a mapping.
         let has_writers = self
             .nodes
@@ -356,12 +364,6 @@ fn close_a_copy(file: &OwnedFd) -> Result<()> {
         0 => Ok(()),
         _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
     }
-}
-
-/// Whether any later change to the file is sure to change its stamp. A store to a mapped page
-/// that is already dirty does not.
-fn shows_next_change(file: &OwnedFd, stat: &Stat) -> bool {
-    stat.age() > WRITTEN_BACK || (stat.is_settled() && has_no_writer(file))
 }
 
 /// The kernel grants a read lease only on a file that nobody has open, or mapped, for writing.

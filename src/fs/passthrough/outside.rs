@@ -106,6 +106,9 @@ pub struct Outside {
     is_local: Mutex<FxHashMap<u64, bool>>,
     pub news: Arc<Inbox<News>>,
     pub herald_tid: Arc<AtomicU32>,
+    /// Held while the herald is in the mount. The kernel takes the size in the answer to a nudge
+    /// however late it comes, so the size that it has can be trusted only between two of them.
+    pub announcing: Arc<Mutex<()>>,
 }
 
 impl Outside {
@@ -126,6 +129,7 @@ impl Outside {
             is_local: Mutex::default(),
             news: Inbox::new(),
             herald_tid: Arc::new(AtomicU32::new(u32::MAX)),
+            announcing: Arc::default(),
         }
     }
 
