@@ -127,7 +127,7 @@ impl Restore<'_> {
             return Ok(self.make_symlink(parent, found).with_context(place)?);
         }
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = fs::openat(parent, found.path.name(), flags, Mode::RUSR | Mode::WUSR);
+        let file = fs::openat(parent, found.path.name(), flags, self.mode(&found.meta));
         let mut file = File::from(file.with_context(place)?);
         (self.supply)(found, &mut |piece| {
             file.write_all(piece).with_context(place)?;
@@ -149,14 +149,21 @@ impl Restore<'_> {
     }
 
     fn set_attributes(&self, handle: impl AsFd, meta: &Meta) -> rustix::io::Result<Stat> {
-        if self.with_owners {
+        // Asking costs far less than setting, and most are right already.
+        let now = fs::fstat(&handle)?;
+        if self.with_owners && (now.st_uid, now.st_gid) != (meta.uid, meta.gid) {
             let (uid, gid) = owner(meta);
             fs::fchown(&handle, uid, gid)?;
         }
-        let mode = live_mode(meta.mode, meta.kind, self.with_owners);
-        fs::fchmod(&handle, Mode::from_raw_mode(mode))?;
+        if Mode::from_raw_mode(now.st_mode) != self.mode(meta) {
+            fs::fchmod(&handle, self.mode(meta))?;
+        }
         fs::futimens(&handle, &times(meta))?;
         fs::fstat(&handle)
+    }
+
+    fn mode(&self, meta: &Meta) -> Mode {
+        Mode::from_raw_mode(live_mode(meta.mode, meta.kind, self.with_owners))
     }
 }
 
