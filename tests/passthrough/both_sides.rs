@@ -340,6 +340,49 @@ fn a_directory_seen_while_it_is_deleted_does_not_stand_in_for_its_successor() {
 }
 
 #[test]
+fn stat_loses_the_old_name_of_a_file_that_was_seen_under_its_new_one() {
+    mounted_with(&[], "touch 0", |rig| {
+        for round in 0..200 {
+            let [old, new] = [round, round + 1].map(|name| name.to_string());
+            fs::rename(rig.src(&old), rig.src(&new)).unwrap();
+            assert!(rig.mnt(&new).exists());
+            soon(|| !rig.mnt(&old).exists());
+        }
+    });
+}
+
+#[test]
+fn a_name_can_be_made_in_a_directory_that_was_just_moved_replaced_or_deleted() {
+    mounted_with(&[], "mkdir -p dir/sub; touch file", |rig| {
+        let mut dice = Dice::new(0);
+        for round in 0..300 {
+            let (change, moved) = (dice.below(3), format!("moved-{round}"));
+            match change {
+                0 => fs::remove_dir_all(rig.src("dir")).unwrap(),
+                _ => fs::rename(rig.src("dir"), rig.src(&moved)).unwrap(),
+            }
+            if dice.below(2) == 0 {
+                fs::create_dir_all(rig.src("dir/sub")).unwrap();
+            } else {
+                assert_eq!(errno(fs::create_dir(rig.mnt("dir/sub/x"))), libc::ENOENT);
+                fs::create_dir_all(rig.mnt("dir/sub")).unwrap();
+            }
+            let mut tops = vec!["dir"];
+            tops.extend((change == 2).then_some(&*moved));
+            for top in tops {
+                let name = format!("{top}/sub/{round}-in-{top}");
+                match dice.below(3) {
+                    0 => fs::create_dir(rig.mnt(&name)).unwrap(),
+                    1 => fs::hard_link(rig.mnt("file"), rig.mnt(&name)).unwrap(),
+                    _ => std::os::unix::fs::symlink(".", rig.mnt(&name)).unwrap(),
+                }
+                assert!(rig.src(&name).exists());
+            }
+        }
+    });
+}
+
+#[test]
 fn an_open_sees_any_mix_of_changes_whatever_was_asked_before() {
     let mut dice = Dice::new(0);
     let steps: Vec<_> = (0..200).map(|_| (dice.below(6), dice.below(4))).collect();

@@ -33,6 +33,14 @@ pub struct Listing {
     dir: Option<Found>,
     /// The offset of the first entry that is read but not yet given, and those entries.
     ahead: Mutex<(u64, VecDeque<Listed>)>,
+    last_reply: Mutex<Given>,
+}
+
+/// The nodes of one reply, and the directory's count of events before they were looked at.
+#[derive(Default)]
+struct Given {
+    nodes: Vec<INodeNo>,
+    events: u64,
 }
 
 struct Listed {
@@ -71,19 +79,33 @@ impl Core {
     }
 
     fn open_listing(&self, dir: Option<Found>, flags: FopenFlags) -> Opened {
-        let ahead = Mutex::default();
-        let (fh, _) = self.listings.insert(|_| Listing { dir, ahead });
+        let (fh, _) = self.listings.insert(|_| Listing {
+            dir,
+            ahead: Mutex::default(),
+            last_reply: Mutex::default(),
+        });
         let backing = None;
         Opened { fh, flags, backing }
     }
 
     pub(super) fn releasedir(&self, fh: FileHandle) -> Result<()> {
-        if let Some(dir) = &self.listings.remove(fh)?.dir
-            && let Some(node) = self.nodes.lock().get_mut(dir.ino)
-        {
-            node.listers -= 1;
+        let listing = self.listings.remove(fh)?;
+        if let Some(dir) = &listing.dir {
+            self.expire_if_overtaken(dir, &mut listing.last_reply.lock());
+            if let Some(node) = self.nodes.lock().get_mut(dir.ino) {
+                node.listers -= 1;
+            }
         }
         Ok(())
+    }
+
+    /// Runs at a listing's next request, by when the kernel has taken in the last reply.
+    fn expire_if_overtaken(&self, dir: &Found, given: &mut Given) {
+        let events = self.nodes.lock().events_in(dir.ino);
+        if std::mem::replace(&mut given.events, events) != events {
+            (given.nodes.iter()).for_each(|&ino| self.expire_attributes(ino));
+        }
+        given.nodes.clear();
     }
 
     pub(super) fn fsyncdir(&self, fh: FileHandle, only_data: bool) -> Result<()> {
@@ -101,6 +123,8 @@ impl Core {
     ) -> Result<()> {
         let listing = self.listings.get(fh)?;
         let dir = listing.dir.as_ref().ok_or(Errno::NOENT)?;
+        let given = &mut *listing.last_reply.lock();
+        self.expire_if_overtaken(dir, given);
         let is_root = dir.ino == INodeNo::ROOT;
         if is_root && offset == AFTER_INDEXES {
             return Ok(());
@@ -120,7 +144,7 @@ impl Core {
                 }
             }
             let Some(next) = ahead.front() else { break };
-            if !(is_root && next.name == INDEXES) && self.add_entry(dir, next, reply) {
+            if !(is_root && next.name == INDEXES) && self.add_entry(dir, next, given, reply) {
                 return Ok(());
             }
             *position = next.next;
@@ -135,7 +159,13 @@ impl Core {
     }
 
     /// Returns whether the reply was too full to take the entry.
-    fn add_entry(&self, dir: &Found, listed: &Listed, reply: &mut ReplyDirectoryPlus) -> bool {
+    fn add_entry(
+        &self,
+        dir: &Found,
+        listed: &Listed,
+        given: &mut Given,
+        reply: &mut ReplyDirectoryPlus,
+    ) -> bool {
         let name = OsStr::from_bytes(&listed.name);
         let ino = match &listed.name[..] {
             b"." => dir.ino,
@@ -159,6 +189,8 @@ impl Core {
                     );
                     if is_full {
                         self.nodes.lock().forget(entry.attr.ino, 1);
+                    } else {
+                        given.nodes.push(entry.attr.ino);
                     }
                     return is_full;
                 }

@@ -24,7 +24,9 @@ impl Core {
     pub(super) fn lookup(&self, caller: Caller, (parent, name): Place) -> Result<Entry> {
         // When the kernel only checks a name that it has, it takes any error to mean that it must
         // drop the name and ask once more. Only that second answer reaches the caller.
-        let is_check = self.nodes.lock().child(parent, name).is_some();
+        let nodes = self.nodes.lock();
+        let (is_check, events) = (nodes.child(parent, name).is_some(), nodes.events_in(parent));
+        drop(nodes);
         let entry = self.open_node(caller, parent, HANDLE).and_then(|dir| {
             match self.retries.includes(caller) {
                 true => self.lookup_again(caller, &dir, name),
@@ -32,15 +34,31 @@ impl Core {
             }
         });
         match entry {
+            Ok(entry) if self.nodes.lock().events_in(parent) != events => Ok(Entry {
+                attr_ttl: Duration::ZERO,
+                ..entry
+            }),
             Err(Errno::STALE) if is_check => {
                 self.nodes.lock().displace(parent, name);
                 entry
             }
-            Err(Errno::STALE) => Err(self.ask_again(caller, None)),
+            Err(Errno::STALE) => Err(self.absent_or_again(caller, (parent, name))),
             Err(Errno::NOENT) if !is_check && self.may_have_come_by_old_name(caller, parent) => {
-                Err(self.ask_again(caller, None))
+                Err(self.absent_or_again(caller, (parent, name)))
             }
             _ => entry,
+        }
+    }
+
+    /// The answer when the caller may mean another directory than `parent`. The kernel does not
+    /// repeat `mkdir`, `mknod`, `symlink` or `link` if it cannot look up the new name, so one that
+    /// is in none of those directories is said to be absent.
+    fn absent_or_again(&self, caller: Caller, (parent, name): Place) -> Errno {
+        let ways = self.nodes.lock().ways_to(parent, name);
+        let is_absent = |path| self.stat_path(path).err() == Some(Errno::NOENT);
+        match !ways.is_empty() && ways.iter().all(is_absent) {
+            true => Errno::NOENT,
+            false => self.ask_again(caller, None),
         }
     }
 
@@ -104,8 +122,15 @@ impl Core {
         }
         // The table and the disk disagree. Look again while no rename of ours is half done.
         let _still = self.renaming.write();
-        let stat = look().inspect_err(|_| self.nodes.lock().displace(dir.ino, name))?;
-        Ok(self.enter_changed(dir.ino, name, stat))
+        let known = self.nodes.lock().child(dir.ino, name);
+        let entry = look()
+            .map(|stat| self.enter_changed(dir.ino, name, stat))
+            .inspect_err(|_| self.nodes.lock().displace(dir.ino, name));
+        // The kernel may keep a name that the table has lost, where its event will not find it.
+        if let Some(ino) = known.filter(|ino| Ok(*ino) != entry.as_ref().map(|new| new.attr.ino)) {
+            self.announce_gone(ino, dir.path.join(name));
+        }
+        entry
     }
 
     /// Enters a file that has replaced another, has moved, or has another name too.
@@ -118,6 +143,7 @@ impl Core {
             .map(|path| !self.leads_to(path, stat.identity));
 
         let mut nodes = self.nodes.lock();
+        let mut left = None;
         let kept = match nodes.find(&stat.identity) {
             // A directory that is in two places at once, by a bind mount, is two nodes.
             Some(ino) if stat.is_dir() && nodes.child(parent, name) != Some(ino) => {
@@ -125,6 +151,7 @@ impl Core {
             }
             Some(ino) if !stat.is_dir() && has_moved == Some(true) => {
                 nodes.retire(ino);
+                left = known_path.map(|path| (ino, path));
                 None
             }
             known => known,
@@ -134,7 +161,12 @@ impl Core {
             nodes.displace(parent, name);
             nodes.attach(ino, parent, name);
         }
-        self.hand_out(&mut nodes, ino, stat)
+        let entry = self.hand_out(&mut nodes, ino, stat);
+        drop(nodes);
+        if let Some((ino, path)) = left {
+            self.announce_gone(ino, path);
+        }
+        entry
     }
 
     pub(super) fn hand_out(&self, nodes: &mut Nodes, ino: INodeNo, stat: Stat) -> Entry {

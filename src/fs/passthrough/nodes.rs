@@ -12,6 +12,7 @@ use fuser::INodeNo;
 use rustc_hash::FxHashMap;
 
 use super::handles::OpenInode;
+use super::retries::IN_FLIGHT;
 use super::stat::{Identity, Stamp, Stat};
 use crate::RelPath;
 use crate::fs::indexes::Indexes;
@@ -38,6 +39,9 @@ pub struct Node {
     pub moved: Option<Instant>,
     /// Whether inotify reports changes to a directory's entries.
     pub watched: bool,
+    /// How many events of a directory's entries have been applied. An event cannot expire what the
+    /// kernel has yet to be given, so a reply that it has overtaken must see to that itself.
+    pub events: u64,
     /// Whether it lost its last name through the mount. A link count of zero does not tell:
     /// a file that is being deleted behind the mount shows one too.
     pub removed: bool,
@@ -48,6 +52,8 @@ pub struct Node {
     pub listers: u32,
     /// The first is the way to the file. The kernel caches no other.
     names: Vec<Name>,
+    /// The paths that a directory has lost behind the mount, and when.
+    former: Vec<(Instant, RelPath)>,
     children: FxHashMap<Arc<[u8]>, INodeNo>,
     lookups: u64,
 }
@@ -61,11 +67,13 @@ impl Node {
             cached: None,
             moved: None,
             watched: false,
+            events: 0,
             removed: false,
             open: Weak::new(),
             writers: 0,
             listers: 0,
             names: Vec::with_capacity(1),
+            former: Vec::new(),
             children: FxHashMap::default(),
             lookups: 0,
         }
@@ -112,6 +120,10 @@ impl Nodes {
         self.get(parent)?.children.get(name).copied()
     }
 
+    pub fn events_in(&self, dir: INodeNo) -> u64 {
+        self.get(dir).map_or(0, |node| node.events)
+    }
+
     pub fn find(&self, identity: &Identity) -> Option<INodeNo> {
         self.by_identity.get(identity).copied()
     }
@@ -138,6 +150,27 @@ impl Nodes {
             names.push(&*node.names.first()?.1);
         }
         None
+    }
+
+    /// Each path by which a request for `name` in `dir` may have come just now.
+    pub fn ways_to(&self, dir: INodeNo, name: &[u8]) -> Vec<RelPath> {
+        let (mut ways, mut below) = (Vec::new(), name.to_vec());
+        for (_, node) in self.ancestors(dir) {
+            let recent = node.former.iter().filter(|it| it.0.elapsed() < IN_FLIGHT);
+            ways.extend(recent.map(|(_, path)| path.join(&below)));
+            if let Some((_, name)) = node.names.first() {
+                below = [name, &below[..]].join(&b'/');
+            }
+        }
+        ways.extend(self.path(dir).map(|path| path.join(name)));
+        ways
+    }
+
+    fn remember_path(&mut self, dir: INodeNo) {
+        if let (Some(path), Some(node)) = (self.path(dir), self.get_mut(dir)) {
+            (node.former).retain(|(when, old)| when.elapsed() < IN_FLIGHT && *old != path);
+            node.former.push((Instant::now(), path));
+        }
     }
 
     /// How long the kernel may trust the node's names.
@@ -262,11 +295,11 @@ impl Nodes {
             return;
         };
         match self.get(ino) {
-            Some(node) if !node.stat.is_dir() && node.is_first_name(parent, name) => {
-                self.retire(ino);
-            }
-            _ => drop(self.detach(parent, name)),
+            Some(node) if node.stat.is_dir() => self.remember_path(ino),
+            Some(node) if node.is_first_name(parent, name) => self.retire(ino),
+            _ => {}
         }
+        self.detach(parent, name);
     }
 
     /// Leaves the node to those who hold it: no lookup will find it again.
@@ -317,6 +350,7 @@ impl Nodes {
         if self.ancestors(parent).any(|(above, _)| above == ino) {
             return false;
         }
+        self.remember_path(ino);
         self.detach_all(ino);
         self.displace(parent, name);
         self.attach(ino, parent, name);
@@ -363,6 +397,17 @@ mod tests {
         let (mut nodes, [a, _, note]) = sample();
         nodes.rename((a, b"b"), (ROOT, b"c"), false);
         assert_eq!(nodes.path(note).unwrap().as_bytes(), b"c/note");
+    }
+
+    #[test]
+    fn a_request_may_come_by_a_path_that_was_just_lost() {
+        let (mut nodes, [a, b, _]) = sample();
+        assert!(nodes.follow_move(a, ROOT, b"c"));
+        nodes.displace(a, b"b");
+        let ways = nodes.ways_to(b, b"new");
+        assert_eq!(ways, [RelPath::new("c/b/new").unwrap()]);
+        let ways = nodes.ways_to(a, b"new");
+        assert_eq!(ways, ["a/new", "c/new"].map(|it| RelPath::new(it).unwrap()));
     }
 
     #[test]

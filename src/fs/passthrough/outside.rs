@@ -216,8 +216,11 @@ impl Core {
         let mut parents = FxHashMap::default();
         for (path, is_name) in self.outside.events.take() {
             let now = self.stat_path(&path).ok();
-            let nodes = self.nodes.lock();
+            let mut nodes = self.nodes.lock();
             let parent = path.parent().and_then(|dir| Some((nodes.at(&dir)?, dir)));
+            if let Some(dir) = parent.as_ref().and_then(|dir| nodes.get_mut(dir.0)) {
+                dir.events += 1;
+            }
             let known = nodes.at(&path);
             drop(nodes);
             if let Some(ino) = known {
@@ -273,6 +276,12 @@ impl Core {
         let same_file = now.filter(|now| now.identity == node.stat.identity);
         if let Some(stamp) = same_file.map(|now| now.stamp()) {
             if stamp == node.own || stamp == node.heard {
+                let is_dir = node.stat.is_dir();
+                drop(nodes);
+                // After changing a directory, the kernel still takes an older answer about it.
+                if is_dir {
+                    self.expire_attributes(ino);
+                }
                 return false;
             }
             // The state may be newer than the event at hand, and its own event is still to be told.
@@ -282,19 +291,25 @@ impl Core {
         }
         let goes_deep = same_file.is_none_or(|now| now.mode != node.stat.mode);
         drop(nodes);
-        if same_file.is_some() && self.has_cached_readers(ino) && self.outside.news.is_open() {
+        if same_file.is_none() {
+            self.announce_gone(ino, path.clone());
+        } else if self.has_cached_readers(ino) && self.outside.news.is_open() {
             // The kernel ignores an end of file that crosses an invalidation, and gives the reader
             // zeros. What the herald asks brings the true size along.
             self.outside.news.put(path.clone(), News::Rewritten);
-            return goes_deep;
-        }
-        self.expire_attributes(ino);
-        match same_file {
-            None => self.outside.news.put(path.clone(), News::Gone),
-            Some(_) if announce => self.outside.news.put(path.clone(), News::Changed),
-            Some(_) => {}
+        } else {
+            self.expire_attributes(ino);
+            if announce {
+                self.outside.news.put(path.clone(), News::Changed);
+            }
         }
         goes_deep
+    }
+
+    /// Has the kernel let go of `path` as the name of `ino`.
+    pub(super) fn announce_gone(&self, ino: INodeNo, path: RelPath) {
+        self.expire_attributes(ino);
+        self.outside.news.put(path, News::Gone);
     }
 
     /// Keeps those who stand in a directory with it, when it is renamed behind the mount.
