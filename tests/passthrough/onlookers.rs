@@ -1,14 +1,15 @@
-//! What is promised "at once" holds while other programs look at the same names.
+//! What is promised holds while other programs look at the same names.
 //!
 //! Their requests catch the source halfway through a change, and what they saw must not outlive it.
 
 use std::fs::{self, File};
 use std::io::Seek;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
-use crate::rig::{Dice, Rig, mounted, mounted_with, names, read, setting, write};
+use crate::rig::{Dice, Rig, mounted, mounted_with, names, read, setting, soon, write};
 
 const PATHS: [&str; 6] = ["a", "a/b", "a/b/note", "old", "old/b", "old/note"];
 
@@ -118,6 +119,47 @@ fn whoever_takes_a_lock_reads_what_its_last_holder_wrote() {
                 reader.unlock().unwrap();
             }
         });
+    });
+}
+
+/// The onlooker is gone before the check, since asking again would mend what is stale.
+#[test]
+fn stat_soon_follows_a_change_that_crossed_the_first_look() {
+    let state = |path: PathBuf| {
+        let stat = path.metadata().ok()?;
+        Some((stat.len(), stat.modified().unwrap()))
+    };
+    mounted(|rig| {
+        let mut dice = Dice::new(0);
+        for dir in (0..rounds()).map(|round| PathBuf::from(round.to_string())) {
+            let [note, other] = ["note", "other"].map(|name| dir.join(name));
+            rig.write(rig.src(&note), "old");
+            let (delay, change) = (Duration::from_micros(dice.below(400)), dice.below(5));
+            let looks = [0; 2].map(|_| dice.below(3));
+            std::thread::scope(|scope| {
+                for look in looks {
+                    let [dir, note, other] = [&dir, &note, &other].map(|path| rig.mnt(path));
+                    scope.spawn(move || match look {
+                        0 => drop(fs::read_dir(dir).map(Iterator::count)),
+                        1 => drop(fs::read(note)),
+                        _ => drop((note.exists(), other.exists())),
+                    });
+                }
+                std::thread::sleep(delay);
+                match change {
+                    0 => fs::remove_file(rig.src(&note)),
+                    1 => fs::rename(rig.src(&note), rig.src(&other)),
+                    2 => fs::hard_link(rig.src(&note), rig.src(&other))
+                        .and_then(|()| fs::remove_file(rig.src(&note))),
+                    3 => fs::write(rig.src(&note), "longer"),
+                    _ => fs::write(rig.mnt(&other), "new"),
+                }
+                .unwrap();
+            });
+            for path in [&note, &other, &dir] {
+                soon(|| state(rig.mnt(path)) == state(rig.src(path)));
+            }
+        }
     });
 }
 

@@ -36,11 +36,11 @@ pub struct Listing {
     last_reply: Mutex<Given>,
 }
 
-/// The nodes of one reply, and the directory's count of events before they were looked at.
+/// The nodes of one reply, and the directory's count of changes before they were looked at.
 #[derive(Default)]
 struct Given {
     nodes: Vec<INodeNo>,
-    events: u64,
+    changes: u64,
 }
 
 struct Listed {
@@ -101,8 +101,8 @@ impl Core {
 
     /// Runs at a listing's next request, by when the kernel has taken in the last reply.
     fn expire_if_overtaken(&self, dir: &Found, given: &mut Given) {
-        let events = self.nodes.lock().events_in(dir.ino);
-        if std::mem::replace(&mut given.events, events) != events {
+        let changes = self.nodes.lock().changes_in(dir.ino);
+        if std::mem::replace(&mut given.changes, changes) != changes {
             (given.nodes.iter()).for_each(|&ino| self.expire_attributes(ino));
         }
         given.nodes.clear();

@@ -25,7 +25,10 @@ impl Core {
         // When the kernel only checks a name that it has, it takes any error to mean that it must
         // drop the name and ask once more. Only that second answer reaches the caller.
         let nodes = self.nodes.lock();
-        let (is_check, events) = (nodes.child(parent, name).is_some(), nodes.events_in(parent));
+        let (is_check, changes) = (
+            nodes.child(parent, name).is_some(),
+            nodes.changes_in(parent),
+        );
         drop(nodes);
         let entry = self.open_node(caller, parent, HANDLE).and_then(|dir| {
             match self.retries.includes(caller) {
@@ -34,7 +37,7 @@ impl Core {
             }
         });
         match entry {
-            Ok(entry) if self.nodes.lock().events_in(parent) != events => Ok(Entry {
+            Ok(entry) if self.nodes.lock().changes_in(parent) != changes => Ok(Entry {
                 attr_ttl: Duration::ZERO,
                 ..entry
             }),

@@ -39,9 +39,9 @@ pub struct Node {
     pub moved: Option<Instant>,
     /// Whether inotify reports changes to a directory's entries.
     pub watched: bool,
-    /// How many events of a directory's entries have been applied. An event cannot expire what the
-    /// kernel has yet to be given, so a reply that it has overtaken must see to that itself.
-    pub events: u64,
+    /// Counts the changes found in a directory. What the kernel has yet to be given cannot be
+    /// expired, so a reply that a change has overtaken must see to that itself.
+    pub changes: u64,
     /// Whether it lost its last name through the mount. A link count of zero does not tell:
     /// a file that is being deleted behind the mount shows one too.
     pub removed: bool,
@@ -67,7 +67,7 @@ impl Node {
             cached: None,
             moved: None,
             watched: false,
-            events: 0,
+            changes: 0,
             removed: false,
             open: Weak::new(),
             writers: 0,
@@ -120,8 +120,8 @@ impl Nodes {
         self.get(parent)?.children.get(name).copied()
     }
 
-    pub fn events_in(&self, dir: INodeNo) -> u64 {
-        self.get(dir).map_or(0, |node| node.events)
+    pub fn changes_in(&self, dir: INodeNo) -> u64 {
+        self.get(dir).map_or(0, |node| node.changes)
     }
 
     pub fn find(&self, identity: &Identity) -> Option<INodeNo> {
@@ -265,7 +265,9 @@ impl Nodes {
 
     /// Takes a name away, and says whose it was.
     pub fn detach(&mut self, parent: INodeNo, name: &[u8]) -> Option<INodeNo> {
-        let ino = self.get_mut(parent)?.children.remove(name)?;
+        let dir = self.get_mut(parent)?;
+        let ino = dir.children.remove(name)?;
+        dir.changes += 1;
         let names = &mut self.get_mut(ino)?.names;
         names.retain(|other| other.0 != parent || *other.1 != *name);
         Some(ino)

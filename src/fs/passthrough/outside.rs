@@ -219,7 +219,7 @@ impl Core {
             let mut nodes = self.nodes.lock();
             let parent = path.parent().and_then(|dir| Some((nodes.at(&dir)?, dir)));
             if let Some(dir) = parent.as_ref().and_then(|dir| nodes.get_mut(dir.0)) {
-                dir.events += 1;
+                dir.changes += 1;
             }
             let known = nodes.at(&path);
             drop(nodes);

@@ -30,7 +30,10 @@ impl Core {
     pub(super) fn find(&self, caller: Caller, ino: INodeNo, flags: OFlags) -> Result<Found> {
         match self.open_node(caller, ino, flags) {
             Err(Errno::STALE) => match self.retries.get(caller).and_then(|retry| retry.pinned) {
-                Some((pinned, fd)) if pinned == ino => Found::without_name(ino, &*fd, flags),
+                // The herald asks about names, and a pin from its last question would hide a lost one.
+                Some((pinned, fd)) if pinned == ino && !self.outside.is_herald(caller) => {
+                    Found::without_name(ino, &*fd, flags)
+                }
                 _ => Err(self.ask_again(caller, Some(ino))),
             },
             Ok(_) if self.may_have_come_by_old_name(caller, ino) => {
