@@ -85,18 +85,8 @@ impl Core {
             fs::chmod(proc_path(&file), Mode::from_raw_mode(mode.bits().into()))?;
         }
         if let Some(size) = changes.size {
-            if let Some(inode) = self.open_inode(ino) {
-                inode.state.lock().was_truncated = true;
-            }
-            let truncate = || match handle.filter(|handle| handle.is_writable()) {
-                Some(_) => fs::ftruncate(&file, size),
-                None => fs::ftruncate(reopen(&file, OFlags::WRONLY)?, size),
-            };
-            let path = self.nodes.lock().path(ino);
-            self.credited(path.as_ref(), Some(self.writers.describe(caller)), truncate)?;
-            if drop_set_id && self.options.allow_other {
-                drop_set_id_bits(&file)?;
-            }
+            let is_writable = handle.is_some_and(|handle| handle.is_writable());
+            self.truncate(caller, ino, (&file, is_writable), size, drop_set_id)?;
         }
         if changes.atime.is_some() || changes.mtime.is_some() {
             let (last_access, last_modification) =
@@ -110,6 +100,29 @@ impl Core {
         let stat = Stat::of(&file)?;
         self.own_change(ino, &stat);
         Ok(self.report(ino, stat))
+    }
+
+    pub(super) fn truncate(
+        &self,
+        caller: Caller,
+        ino: INodeNo,
+        (file, is_writable): (&OwnedFd, bool),
+        size: u64,
+        drop_set_id: bool,
+    ) -> Result<()> {
+        if let Some(inode) = self.open_inode(ino) {
+            inode.state.lock().was_truncated = true;
+        }
+        let truncate = || match is_writable {
+            true => fs::ftruncate(file, size),
+            false => fs::ftruncate(reopen(file, OFlags::WRONLY)?, size),
+        };
+        let path = self.nodes.lock().path(ino);
+        self.credited(path.as_ref(), Some(self.writers.describe(caller)), truncate)?;
+        if drop_set_id && self.options.allow_other {
+            drop_set_id_bits(file)?;
+        }
+        Ok(())
     }
 
     /// Changes nothing. The kernel would take a new mtime here for its own doing and keep the

@@ -278,10 +278,11 @@ impl Filesystem for Passthrough {
         if self.is_virtual(ino) {
             return self.indexes.open(request, ino, flags, drop_set_id, reply);
         }
-        // Setuid bits go with the truncation, which is a request of its own.
         let opened = self
             .core
-            .open(request.into(), ino, flags, &|file| reply.open_backing(file));
+            .open(request.into(), ino, flags, drop_set_id, &|file| {
+                reply.open_backing(file)
+            });
         reply.send(opened);
     }
 

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Instant;
 
@@ -55,36 +56,37 @@ impl Core {
         // A first try may have come by an old name, which another directory has taken.
         if self.remains(ino).is_some() && self.retries.includes(caller) {
             self.retries.finish(caller);
-            return Ok(self.open_listing(None, FopenFlags::empty()));
+            return Ok(self.open_listing(None));
         }
         let dir = self.find(caller, ino, OFlags::RDONLY | OFlags::DIRECTORY)?;
         self.retries.finish(caller);
-        let stamp = dir.stat.stamp();
-        let mut flags = FopenFlags::FOPEN_CACHE_DIR;
+        let (stamp, is_settled) = (dir.stat.stamp(), dir.stat.is_settled());
+        let mut opened = self.open_listing(Some(dir));
         if let Some(node) = self.nodes.lock().get_mut(ino) {
             // A new listing also renews the entries, far more cheaply than a lookup of each.
             let is_current =
                 |(listed, at): (_, Instant)| listed == stamp && at.elapsed() < WATCHED_TTL;
             if node.watched && node.cached.is_some_and(is_current) {
-                flags |= FopenFlags::FOPEN_KEEP_CACHE;
-            } else if node.listers > 0 {
+                opened.flags = FopenFlags::FOPEN_CACHE_DIR | FopenFlags::FOPEN_KEEP_CACHE;
+            } else if !node.listers.is_empty() {
                 // They may yet put what they read before the change into the kernel's cache.
-                (flags, node.cached) = (FopenFlags::empty(), None);
+                node.cached = None;
             } else {
-                node.cached = dir.stat.is_settled().then(|| (stamp, Instant::now()));
+                opened.flags = FopenFlags::FOPEN_CACHE_DIR;
+                node.cached = is_settled.then(|| (stamp, Instant::now()));
             }
-            node.listers += 1;
+            node.listers.push(opened.fh);
         }
-        Ok(self.open_listing(Some(dir), flags))
+        Ok(opened)
     }
 
-    fn open_listing(&self, dir: Option<Found>, flags: FopenFlags) -> Opened {
+    fn open_listing(&self, dir: Option<Found>) -> Opened {
         let (fh, _) = self.listings.insert(|_| Listing {
             dir,
             ahead: Mutex::default(),
             last_reply: Mutex::default(),
         });
-        let backing = None;
+        let (flags, backing) = (FopenFlags::empty(), None);
         Opened { fh, flags, backing }
     }
 
@@ -93,7 +95,7 @@ impl Core {
         if let Some(dir) = &listing.dir {
             self.expire_if_overtaken(dir, &mut listing.last_reply.lock());
             if let Some(node) = self.nodes.lock().get_mut(dir.ino) {
-                node.listers -= 1;
+                node.listers.retain(|lister| *lister != fh);
             }
         }
         Ok(())
@@ -106,6 +108,19 @@ impl Core {
             (given.nodes.iter()).for_each(|&ino| self.expire_attributes(ino));
         }
         given.nodes.clear();
+    }
+
+    /// A descriptor of the directory, if anyone has it open.
+    pub(super) fn any_listing(&self, ino: INodeNo) -> Option<OwnedFd> {
+        let fh = *self.nodes.lock().get(ino)?.listers.last()?;
+        self.listings
+            .get(fh)
+            .ok()?
+            .dir
+            .as_ref()?
+            .fd
+            .try_clone()
+            .ok()
     }
 
     pub(super) fn fsyncdir(&self, fh: FileHandle, only_data: bool) -> Result<()> {

@@ -127,7 +127,7 @@ impl Core {
         let _still = self.renaming.write();
         let known = self.nodes.lock().child(dir.ino, name);
         let entry = look()
-            .map(|stat| self.enter_changed(dir.ino, name, stat))
+            .map(|stat| self.enter_changed(dir, name, stat))
             .inspect_err(|_| self.nodes.lock().displace(dir.ino, name));
         // The kernel may keep a name that the table has lost, where its event will not find it.
         if let Some(ino) = known.filter(|ino| Ok(*ino) != entry.as_ref().map(|new| new.attr.ino)) {
@@ -137,7 +137,8 @@ impl Core {
     }
 
     /// Enters a file that has replaced another, has moved, or has another name too.
-    fn enter_changed(&self, parent: INodeNo, name: &[u8], stat: Stat) -> Entry {
+    fn enter_changed(&self, dir: &Found, name: &[u8], stat: Stat) -> Entry {
+        let parent = dir.ino;
         let nodes = self.nodes.lock();
         let known_path = nodes.find(&stat.identity).and_then(|ino| nodes.path(ino));
         drop(nodes);
@@ -168,6 +169,10 @@ impl Core {
         drop(nodes);
         if let Some((ino, path)) = left {
             self.announce_gone(ino, path);
+        }
+        // A directory that has moved has lost its watches, and its new place may raise no event.
+        if stat.is_dir() && kept.is_some() {
+            self.outside.look_again(dir.path.join(name));
         }
         entry
     }

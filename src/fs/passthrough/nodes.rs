@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use fuser::INodeNo;
+use fuser::{FileHandle, INodeNo};
 use rustc_hash::FxHashMap;
 
 use super::handles::OpenInode;
@@ -49,7 +49,7 @@ pub struct Node {
     /// Handles that are open for writing.
     pub writers: u32,
     /// Handles that are open for listing.
-    pub listers: u32,
+    pub listers: Vec<FileHandle>,
     /// The first is the way to the file. The kernel caches no other.
     names: Vec<Name>,
     /// The paths that a directory has lost behind the mount, and when.
@@ -71,7 +71,7 @@ impl Node {
             removed: false,
             open: Weak::new(),
             writers: 0,
-            listers: 0,
+            listers: Vec::new(),
             names: Vec::with_capacity(1),
             former: Vec::new(),
             children: FxHashMap::default(),

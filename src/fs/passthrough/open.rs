@@ -52,9 +52,10 @@ impl Core {
         caller: Caller,
         ino: INodeNo,
         flags: OpenFlags,
+        drop_set_id: bool,
         backing: OpenBacking,
     ) -> Result<Opened> {
-        let file = match self.find(caller, ino, backing_flags(flags)) {
+        let mut file = match self.find(caller, ino, backing_flags(flags)) {
             // An append-only file opens for nothing else.
             Err(Errno::PERM) if flags.0 & libc::O_APPEND != 0 => {
                 self.find(caller, ino, backing_flags(flags) | OFlags::APPEND)
@@ -79,8 +80,15 @@ impl Core {
             self.expire_attributes(ino);
         }
         self.retries.finish(caller);
+        let is_writable = flags.0 & libc::O_ACCMODE != libc::O_RDONLY;
+        let truncates = flags.0 & libc::O_TRUNC != 0;
+        if truncates {
+            self.truncate(caller, ino, (&file.fd, is_writable), 0, drop_set_id)?;
+            file.stat = Stat::of(&file.fd)?;
+            self.own_change(ino, &file.stat);
+        }
         let handle = self.add_handle(ino, file.fd, flags)?;
-        if handle.is_writable() {
+        if is_writable || truncates {
             // They are trusted no longer: see `Nodes::attr_ttl`.
             self.expire_attributes(ino);
         }

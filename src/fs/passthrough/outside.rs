@@ -137,6 +137,11 @@ impl Outside {
         caller.tid == self.herald_tid.load(Ordering::Relaxed)
     }
 
+    /// Has all at and below `path` watched and compared anew.
+    pub fn look_again(&self, path: RelPath) {
+        self.events.put(path, true);
+    }
+
     pub fn close(&self) {
         self.events.close();
         self.news.close();
