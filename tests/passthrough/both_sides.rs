@@ -383,6 +383,32 @@ fn a_name_can_be_made_in_a_directory_that_was_just_moved_replaced_or_deleted() {
 }
 
 #[test]
+fn a_directory_that_was_just_moved_is_as_usable_as_any() {
+    mounted_with(&[], "mkdir -p 0/dir; touch 0/dir/note", |rig| {
+        for round in 0..100 {
+            // The mount has never seen the new parent, so no event tells of the arrival.
+            let [old, new] =
+                [round, round + 1].map(|parent| Path::new(&parent.to_string()).join("dir"));
+            fs::create_dir(rig.src(new.parent().unwrap())).unwrap();
+            fs::rename(rig.src(old), rig.src(&new)).unwrap();
+            let (dir, note) = (File::open(rig.mnt(&new)).unwrap(), new.join("note"));
+            statx(
+                &dir,
+                "",
+                AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC,
+                StatxFlags::ALL,
+            )
+            .unwrap();
+            write(rig.mnt(&note), "mine");
+            for text in ["theirs", "and more"] {
+                write(rig.src(&note), text);
+                soon(|| rig.mnt(&note).metadata().unwrap().len() == text.len() as u64);
+            }
+        }
+    });
+}
+
+#[test]
 fn an_open_sees_any_mix_of_changes_whatever_was_asked_before() {
     let mut dice = Dice::new(0);
     let steps: Vec<_> = (0..200).map(|_| (dice.below(6), dice.below(4))).collect();

@@ -13,6 +13,9 @@ use super::nodes::Nodes;
 use super::resolve::{Found, HANDLE};
 use super::stat::Stat;
 
+/// Longer than the herald takes for one piece of news.
+const NUDGE_TIME: Duration = Duration::from_millis(20);
+
 /// A node as a reply gives it to the kernel, which then owes one `forget`.
 pub struct Entry {
     pub attr: FileAttr,
@@ -36,6 +39,9 @@ impl Core {
                 false => self.enter(&dir, name),
             }
         });
+        if let Ok(entry) = &entry {
+            self.let_kernel_follow(caller, entry.attr.ino);
+        }
         match entry {
             Ok(entry) if self.nodes.lock().changes_in(parent) != changes => Ok(Entry {
                 attr_ttl: Duration::ZERO,
@@ -53,6 +59,19 @@ impl Core {
         }
     }
 
+    /// Runs before a lookup is answered, which may make the kernel move a directory's name.
+    fn let_kernel_follow(&self, caller: Caller, ino: INodeNo) {
+        let is_unsettled = self.nodes.lock().moves_of(ino).is_some_and(|moves| {
+            moves.look_up(caller);
+            moves.is_unsettled()
+        });
+        // It fails the call rather than wait for the old parent's lock, which a nudge holds. The
+        // nudge may in turn be waiting for this lookup.
+        if is_unsettled && !self.outside.is_herald(caller) {
+            drop(self.outside.announcing.try_lock_for(NUDGE_TIME));
+        }
+    }
+
     /// The answer when the caller may mean another directory than `parent`. The kernel does not
     /// repeat `mkdir`, `mknod`, `symlink` or `link` if it cannot look up the new name, so one that
     /// is in none of those directories is said to be absent.
@@ -61,7 +80,7 @@ impl Core {
         let is_absent = |path| self.stat_path(path).err() == Some(Errno::NOENT);
         match !ways.is_empty() && ways.iter().all(is_absent) {
             true => Errno::NOENT,
-            false => self.ask_again(caller, None),
+            false => self.ask_again(caller, parent),
         }
     }
 
@@ -84,12 +103,7 @@ impl Core {
             self.retries.pin(caller, entry.attr.ino, pin);
             entry.entry_ttl = Duration::ZERO;
         } else {
-            let moved = self
-                .nodes
-                .lock()
-                .get(entry.attr.ino)
-                .and_then(|node| node.moved);
-            self.retries.pass(caller, moved);
+            self.retries.unpin(caller);
         }
         Ok(self.watch_new_dir(dir, name, entry))
     }

@@ -14,6 +14,7 @@ mod kernel;
 mod listing;
 mod locks;
 mod lookup;
+mod moves;
 mod names;
 mod nodes;
 mod open;

@@ -12,7 +12,7 @@ use fuser::{FileHandle, INodeNo};
 use rustc_hash::FxHashMap;
 
 use super::handles::OpenInode;
-use super::retries::IN_FLIGHT;
+use super::moves::Moves;
 use super::stat::{Identity, Stamp, Stat};
 use crate::RelPath;
 use crate::fs::indexes::Indexes;
@@ -35,8 +35,7 @@ pub struct Node {
     pub heard: Stamp,
     /// The state whose pages or listing the kernel holds, and since when.
     pub cached: Option<(Stamp, Instant)>,
-    /// When a directory was last found under another name.
-    pub moved: Option<Instant>,
+    pub moves: Option<Box<Moves>>,
     /// Whether inotify reports changes to a directory's entries.
     pub watched: bool,
     /// Counts the changes found in a directory. What the kernel has yet to be given cannot be
@@ -52,8 +51,6 @@ pub struct Node {
     pub listers: Vec<FileHandle>,
     /// The first is the way to the file. The kernel caches no other.
     names: Vec<Name>,
-    /// The paths that a directory has lost behind the mount, and when.
-    former: Vec<(Instant, RelPath)>,
     children: FxHashMap<Arc<[u8]>, INodeNo>,
     lookups: u64,
 }
@@ -65,7 +62,7 @@ impl Node {
             own: Stamp::default(),
             heard: Stamp::default(),
             cached: None,
-            moved: None,
+            moves: None,
             watched: false,
             changes: 0,
             removed: false,
@@ -73,7 +70,6 @@ impl Node {
             writers: 0,
             listers: Vec::new(),
             names: Vec::with_capacity(1),
-            former: Vec::new(),
             children: FxHashMap::default(),
             lookups: 0,
         }
@@ -156,8 +152,8 @@ impl Nodes {
     pub fn ways_to(&self, dir: INodeNo, name: &[u8]) -> Vec<RelPath> {
         let (mut ways, mut below) = (Vec::new(), name.to_vec());
         for (_, node) in self.ancestors(dir) {
-            let recent = node.former.iter().filter(|it| it.0.elapsed() < IN_FLIGHT);
-            ways.extend(recent.map(|(_, path)| path.join(&below)));
+            let recent = node.moves.iter().flat_map(|moves| moves.recent_paths());
+            ways.extend(recent.map(|path| path.join(&below)));
             if let Some((_, name)) = node.names.first() {
                 below = [name, &below[..]].join(&b'/');
             }
@@ -167,10 +163,14 @@ impl Nodes {
     }
 
     fn remember_path(&mut self, dir: INodeNo) {
-        if let (Some(path), Some(node)) = (self.path(dir), self.get_mut(dir)) {
-            (node.former).retain(|(when, old)| when.elapsed() < IN_FLIGHT && *old != path);
-            node.former.push((Instant::now(), path));
+        let path = self.path(dir);
+        if let Some(node) = self.get_mut(dir) {
+            node.moves.get_or_insert_default().leave(path);
         }
+    }
+
+    pub fn moves_of(&mut self, ino: INodeNo) -> Option<&mut Moves> {
+        self.get_mut(ino)?.moves.as_deref_mut()
     }
 
     /// How long the kernel may trust the node's names.
@@ -356,9 +356,6 @@ impl Nodes {
         self.detach_all(ino);
         self.displace(parent, name);
         self.attach(ino, parent, name);
-        if let Some(node) = self.get_mut(ino) {
-            node.moved = Some(Instant::now());
-        }
         true
     }
 }

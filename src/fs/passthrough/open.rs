@@ -75,7 +75,7 @@ impl Core {
         {
             // The kernel has an old size, and has checked old permissions.
             if !is_our_change && !self.retries.includes(caller) {
-                return Err(self.ask_again(caller, None));
+                return Err(self.ask_again(caller, ino));
             }
             self.expire_attributes(ino);
         }
@@ -114,13 +114,13 @@ impl Core {
         let create = || fs::openat(&dir.fd, name, open_flags, creator.allowed(mode));
         let fd = match self.change_entry(caller, &dir, name, || creator.act(create)) {
             Err(Errno::EXIST | Errno::LOOP) if !asked.contains(OFlags::EXCL) => {
-                Err(self.ask_again(caller, None))
+                Err(self.ask_again(caller, parent))
             }
             created => created,
         }?;
         let stat = Stat::of(&fd)?;
         if stat.identity.kind != FileType::RegularFile {
-            return Err(self.ask_again(caller, None));
+            return Err(self.ask_again(caller, parent));
         }
         let entry = self.enter_with(&dir, name, || Ok(stat), false)?;
         self.open_created(caller, (entry, stat), fd, flags, name, backing)

@@ -171,17 +171,14 @@ impl Core {
 
     /// Starts to watch a directory, and records whether that worked.
     pub(super) fn watch(&self, ino: INodeNo, path: &RelPath) {
-        let Some(dev) = self
-            .nodes
-            .lock()
-            .get(ino)
-            .map(|node| node.stat.identity.dev)
-        else {
+        let Some(dir) = self.nodes.lock().get(ino).map(|node| node.stat.identity) else {
             return;
         };
         let watcher = self.outside.watcher.as_ref();
-        let watched =
-            watcher.is_some_and(|watcher| self.is_local(dev, path) && watcher.add(path).is_ok());
+        // A watch goes by path, and another directory may have taken that.
+        let watched = watcher.is_some_and(|watcher| {
+            self.is_local(dir.dev, path) && watcher.add(path).is_ok() && self.leads_to(path, dir)
+        });
         if let Some(node) = self.nodes.lock().get_mut(ino) {
             node.watched = watched;
         }
@@ -279,32 +276,30 @@ impl Core {
             return false;
         };
         let same_file = now.filter(|now| now.identity == node.stat.identity);
-        if let Some(stamp) = same_file.map(|now| now.stamp()) {
-            if stamp == node.own || stamp == node.heard {
-                let is_dir = node.stat.is_dir();
-                drop(nodes);
-                // After changing a directory, the kernel still takes an older answer about it.
-                if is_dir {
-                    self.expire_attributes(ino);
-                }
-                return false;
-            }
-            // The state may be newer than the event at hand, and its own event is still to be told.
-            if announce {
-                node.heard = stamp;
-            }
-        }
-        let goes_deep = same_file.is_none_or(|now| now.mode != node.stat.mode);
-        drop(nodes);
-        if same_file.is_none() {
+        let Some(now) = same_file else {
+            drop(nodes);
             self.announce_gone(ino, path.clone());
-        } else if self.has_cached_readers(ino) && self.outside.news.is_open() {
+            return true;
+        };
+        let is_own = now.stamp() == node.own;
+        let is_news = !is_own && now.stamp() != node.heard;
+        // The state may be newer than the event at hand, and its own event is still to be told.
+        if is_news && announce {
+            node.heard = now.stamp();
+        }
+        let goes_deep = is_news && now.mode != node.stat.mode;
+        drop(nodes);
+        // The kernel knows of our own changes, yet for a directory it still takes an older answer.
+        if is_own && !now.is_dir() {
+            return false;
+        }
+        if self.has_cached_readers(ino) && self.outside.news.is_open() {
             // The kernel ignores an end of file that crosses an invalidation, and gives the reader
             // zeros. What the herald asks brings the true size along.
             self.outside.news.put(path.clone(), News::Rewritten);
         } else {
             self.expire_attributes(ino);
-            if announce {
+            if is_news && announce {
                 self.outside.news.put(path.clone(), News::Changed);
             }
         }

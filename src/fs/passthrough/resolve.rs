@@ -9,7 +9,6 @@ use rustix::io::{Errno, Result};
 
 use super::Core;
 use super::caller::Caller;
-use super::retries::IN_FLIGHT;
 use super::stat::{Identity, Stat};
 use crate::RelPath;
 use crate::tree::reopen;
@@ -34,10 +33,11 @@ impl Core {
                 Some((pinned, fd)) if pinned == ino && !self.outside.is_herald(caller) => {
                     Found::without_name(ino, &*fd, flags)
                 }
-                _ => Err(self.ask_again(caller, Some(ino))),
+                // If no lookup comes between, the path was /proc/PID/fd/N, and means this very file.
+                _ => Err(self.ask_again_with(caller, ino, self.any_handle(ino))),
             },
             Ok(_) if self.may_have_come_by_old_name(caller, ino) => {
-                Err(self.ask_again(caller, None))
+                Err(self.ask_again(caller, ino))
             }
             found => found,
         }
@@ -60,14 +60,11 @@ impl Core {
 
     /// Whether a directory on the way has just been renamed behind the mount.
     pub(super) fn may_have_come_by_old_name(&self, caller: Caller, ino: INodeNo) -> bool {
-        let moved = self
-            .nodes
-            .lock()
+        let nodes = self.nodes.lock();
+        let mut moves = nodes
             .ancestors(ino)
-            .filter_map(|(_, node)| node.moved)
-            .max();
-        moved.is_some_and(|moved| moved.elapsed() < IN_FLIGHT)
-            && self.retries.get(caller).map(|retry| retry.walked) < moved
+            .filter_map(|(_, node)| node.moves.as_ref());
+        moves.any(|moves| moves.may_mislead(caller))
     }
 
     /// The file for a request that may have come through a descriptor, which the kernel does not
@@ -80,10 +77,20 @@ impl Core {
     }
 
     /// Gives the error that makes the kernel look the path up afresh and repeat the request.
-    pub(super) fn ask_again(&self, caller: Caller, failed: Option<INodeNo>) -> Errno {
-        // If no lookup comes between, the path was /proc/PID/fd/N, and means this very file.
-        let pinned = failed.and_then(|ino| Some((ino, self.any_handle(ino)?)));
-        self.retries.begin(caller, pinned);
+    pub(super) fn ask_again(&self, caller: Caller, ino: INodeNo) -> Errno {
+        self.ask_again_with(caller, ino, None)
+    }
+
+    fn ask_again_with(&self, caller: Caller, ino: INodeNo, held: Option<Arc<OwnedFd>>) -> Errno {
+        let mut nodes = self.nodes.lock();
+        let on_the_way: Vec<_> = nodes.ancestors(ino).map(|(dir, _)| dir).collect();
+        for dir in on_the_way {
+            if let Some(moves) = nodes.moves_of(dir) {
+                moves.inform(caller);
+            }
+        }
+        drop(nodes);
+        self.retries.begin(caller, held.map(|file| (ino, file)));
         Errno::STALE
     }
 

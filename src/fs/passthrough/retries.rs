@@ -27,9 +27,7 @@ pub struct Retries(Mutex<FxHashMap<u32, Retry>>);
 
 #[derive(Clone)]
 pub struct Retry {
-    /// The thread's path is at least this fresh.
-    pub walked: Instant,
-
+    began: Instant,
     pub pinned: Option<Pin>,
 }
 
@@ -37,7 +35,7 @@ impl Retries {
     fn with<T>(&self, action: impl FnOnce(&mut FxHashMap<u32, Retry>) -> T) -> T {
         let mut retries = self.0.lock();
         if !retries.is_empty() {
-            retries.retain(|_, retry| retry.walked.elapsed() < IN_FLIGHT);
+            retries.retain(|_, retry| retry.began.elapsed() < IN_FLIGHT);
         }
         action(&mut retries)
     }
@@ -48,7 +46,7 @@ impl Retries {
 
     pub fn begin(&self, caller: Caller, pinned: Option<Pin>) {
         let retry = Retry {
-            walked: Instant::now(),
+            began: Instant::now(),
             pinned,
         };
         self.with(|retries| retries.insert(caller.tid, retry));
@@ -67,12 +65,9 @@ impl Retries {
         self.update(caller, |retry| retry.pinned = Some((ino, fd.into())));
     }
 
-    /// Notes that the thread has looked up a directory, which last moved at `moved`.
-    pub fn pass(&self, caller: Caller, moved: Option<Instant>) {
-        self.update(caller, |retry| {
-            retry.pinned = None;
-            retry.walked = retry.walked.max(moved.unwrap_or(retry.walked));
-        });
+    /// Notes that the thread has looked up a directory.
+    pub fn unpin(&self, caller: Caller) {
+        self.update(caller, |retry| retry.pinned = None);
     }
 
     /// A pinned file's name must not be cached: the pin is as fresh as the last lookup.
