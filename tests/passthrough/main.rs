@@ -7,6 +7,7 @@ mod both_sides;
 mod files;
 mod load;
 mod locks;
+mod moves;
 mod names;
 mod onlookers;
 mod options;

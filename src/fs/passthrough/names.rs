@@ -121,6 +121,10 @@ impl Core {
                 && let Ok(stat) = Stat::at(&dir.fd, name)
             {
                 self.own_change(ino, &stat);
+                // It has lost its watches, and the event may have come before the table knew.
+                if stat.is_dir() {
+                    self.outside.look_again(dir.path.join(name));
+                }
             }
         }
         Ok(())
