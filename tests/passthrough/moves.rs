@@ -75,6 +75,20 @@ fn a_name_can_be_made_in_a_directory_that_was_just_moved_replaced_or_deleted() {
 }
 
 #[test]
+fn a_directory_that_is_held_open_can_be_described_after_it_moved_or_went() {
+    mounted_with(&[], "mkdir dir", |rig| {
+        let dir = File::open(rig.mnt("dir")).unwrap();
+        let afresh = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
+        let links = || statx(&dir, "", afresh, StatxFlags::NLINK).map(|stat| stat.stx_nlink);
+        let before = links().unwrap();
+        fs::rename(rig.src("dir"), rig.src("moved")).unwrap();
+        assert_eq!(links(), Ok(before));
+        fs::remove_dir(rig.src("moved")).unwrap();
+        assert_eq!(links(), Ok(0));
+    });
+}
+
+#[test]
 fn a_directory_that_was_just_moved_is_as_usable_as_any() {
     mounted_with(&[], "mkdir -p 0/dir; touch 0/dir/note", |rig| {
         for round in 0..100 {

@@ -27,7 +27,7 @@ impl Core {
     pub(super) fn getattr(&self, caller: Caller, ino: INodeNo) -> Result<Report> {
         let stat = match self.any_handle(ino) {
             Some(fd) if !self.outside.is_herald(caller) => Stat::of(fd)?,
-            _ => match self.remains(ino) {
+            _ => match self.remains(ino).or_else(|| self.stat_if_listed(ino)) {
                 Some(last) if !self.outside.is_herald(caller) => last,
                 _ => self.find(caller, ino, HANDLE)?.stat,
             },

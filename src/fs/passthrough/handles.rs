@@ -91,9 +91,7 @@ impl Core {
 
     /// A descriptor of the node's file, if anyone has it open.
     pub(super) fn any_handle(&self, ino: INodeNo) -> Option<Arc<OwnedFd>> {
-        match self.open_inode(ino) {
-            Some(inode) => inode.state.lock().files.values().next().cloned(),
-            None => self.any_listing(ino).map(Arc::new),
-        }
+        let inode = self.open_inode(ino)?;
+        inode.state.lock().files.values().next().cloned()
     }
 }

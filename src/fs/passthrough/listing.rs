@@ -6,7 +6,6 @@
 use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Instant;
 
@@ -21,7 +20,7 @@ use super::nodes::WATCHED_TTL;
 use super::open::Opened;
 use super::reply::GENERATION;
 use super::resolve::Found;
-use super::stat::fuse_kind;
+use super::stat::{Stat, fuse_kind};
 use super::{Core, INDEXES};
 use crate::fs::indexes::Indexes;
 
@@ -110,17 +109,11 @@ impl Core {
         given.nodes.clear();
     }
 
-    /// A descriptor of the directory, if anyone has it open.
-    pub(super) fn any_listing(&self, ino: INodeNo) -> Option<OwnedFd> {
+    /// The directory's state, if anyone has it open. The kernel does not repeat an `fstat`.
+    pub(super) fn stat_if_listed(&self, ino: INodeNo) -> Option<Stat> {
         let fh = *self.nodes.lock().get(ino)?.listers.last()?;
-        self.listings
-            .get(fh)
-            .ok()?
-            .dir
-            .as_ref()?
-            .fd
-            .try_clone()
-            .ok()
+        let listing = self.listings.get(fh).ok()?;
+        Stat::of(&listing.dir.as_ref()?.fd).ok()
     }
 
     pub(super) fn fsyncdir(&self, fh: FileHandle, only_data: bool) -> Result<()> {

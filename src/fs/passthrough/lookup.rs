@@ -65,8 +65,8 @@ impl Core {
             moves.look_up(caller);
             moves.is_unsettled()
         });
-        // It fails the call rather than wait for the old parent's lock, which a nudge holds. The
-        // nudge may in turn be waiting for this lookup.
+        // The kernel fails the call if a nudge holds the old parent's lock. The wait has a limit,
+        // since the nudge may in turn be waiting for this lookup.
         if is_unsettled && !self.outside.is_herald(caller) {
             drop(self.outside.announcing.try_lock_for(NUDGE_TIME));
         }
