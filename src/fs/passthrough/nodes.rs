@@ -245,6 +245,12 @@ impl Nodes {
             return;
         }
         let children: Vec<_> = node.children.keys().cloned().collect();
+        // This is no change in its directories, so it must not count as one.
+        for (parent, name) in std::mem::take(&mut node.names) {
+            if let Some(dir) = self.get_mut(parent) {
+                dir.children.remove(&name);
+            }
+        }
         for name in children {
             self.detach(ino, &name);
         }
@@ -433,6 +439,7 @@ mod tests {
             order.into_iter().for_each(|at| nodes.forget(inos[at], 1));
             assert_eq!((nodes.nodes.len(), nodes.by_identity.len()), (1, 0));
             assert_eq!(nodes.get(ROOT).unwrap().children().count(), 0);
+            assert_eq!(nodes.changes_in(ROOT), 0);
         }
     }
 }
