@@ -26,6 +26,7 @@ CREATE TABLE entries (
     linked      INTEGER NOT NULL,
     stamp       INTEGER NOT NULL,
     pieces      BLOB NOT NULL,
+    format      TEXT NOT NULL,      -- see `extract::FileFormat`
     link_name   TEXT                -- what wikilinks call the entry; NULL for a directory
 );
 

@@ -5,11 +5,14 @@
 
 use std::sync::LazyLock;
 
+use bstr::ByteSlice;
 use regex::{Captures, Regex};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Facts, SUMMARY_LENGTH, squeeze};
+use super::facts::{Facts, SUMMARY_LENGTH, squeeze};
+use super::format::{Block, FactReader, FileFormat, Location, has_extension};
+use crate::RelPath;
 
 /// The metadata key under which a session file's id is catalogued.
 pub const ID_KEY: &str = "session.id";
@@ -35,8 +38,44 @@ pub fn parse_line<T: DeserializeOwned>(line: &[u8]) -> serde_json::Result<T> {
     })
 }
 
+/// The format.
+pub struct Pi;
+
+impl FileFormat for Pi {
+    fn name(&self) -> &'static str {
+        "pi"
+    }
+
+    fn recognizes(&self, path: &RelPath, head: &[u8]) -> bool {
+        has_extension(path, &["jsonl"]) && facts(&head.to_str_lossy()).is_some()
+    }
+
+    fn blocks<'a>(&self, piece: &'a [u8]) -> Vec<Block<'a>> {
+        super::json::Json.blocks(piece)
+    }
+
+    fn fact_reader(&self) -> Box<dyn FactReader> {
+        Box::new(Head(Vec::new()))
+    }
+}
+
+struct Head(Vec<u8>);
+
+impl FactReader for Head {
+    fn read(&mut self, piece: &[u8]) {
+        if self.0.len() < 64 << 10 {
+            self.0.extend_from_slice(piece);
+        }
+    }
+
+    fn finish(self: Box<Self>, _: &Location<'_>) -> Facts {
+        facts(&self.0.to_str_lossy()).unwrap_or_default()
+    }
+}
+
 /// The facts of a file that starts with `head`, if it is a session. It is titled by its first prompt.
-pub(super) fn facts(head: &str) -> Option<Facts> {
+fn facts(head: &str) -> Option<Facts> {
+    let head = head.trim_start_matches('\u{feff}');
     let mut lines = head.lines().filter(|line| !line.trim().is_empty());
     let header: Value = parse_line(lines.next()?.as_bytes()).ok()?;
     if header["type"] != "session" || !header["id"].is_string() {

@@ -1,6 +1,14 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::workspace::Layout;
+
+fn facts(layout: &Layout, path: &RelPath, text: &str) -> Facts {
+    let location = Location { layout, path };
+    let mut reader = format_of(path, text.as_bytes()).fact_reader();
+    reader.read(text.as_bytes());
+    reader.finish(&location).with_title(&location)
+}
 
 fn read(path: &str, text: &str) -> Facts {
     facts(&Layout::default(), &RelPath::new(path).unwrap(), text)
@@ -138,6 +146,25 @@ fn metadata_is_flattened_and_stays_text() {
     assert_eq!(
         found,
         expected.map(|(key, value)| (key.into(), value.into()))
+    );
+}
+
+#[test]
+fn toml_front_matter_is_read_as_toml() {
+    let text = "+++\ntitle = 'a = b: c' # why\nbad = \ntags = [\n  \"x\",\n  \"y\",\n]\nv = 1.10\n[extra]\nby = { name = \"\"\"Z\"\"\" }\n+++\n";
+    let found = read("a.md", text);
+    assert_eq!(found.title, "a = b: c");
+    let tags: Vec<_> = found
+        .tags
+        .iter()
+        .map(|tag| (tag.line, &*tag.name))
+        .collect();
+    assert_eq!(tags, [(5, "x"), (6, "y")]);
+    let last = [("v", "1.10"), ("extra.by.name", "Z")];
+    assert!(
+        found
+            .metadata
+            .ends_with(&last.map(|(key, value)| (key.into(), value.into())))
     );
 }
 

@@ -149,7 +149,7 @@ impl Catalog {
         mut take: impl FnMut(Entry) -> Result<()>,
     ) -> Result<()> {
         let mut select = self.db.prepare(
-            "SELECT id, path, kind, coverage, skipped, size, mtime_ns, ino, sha256, title, stamp, pieces, linked
+            "SELECT id, path, kind, coverage, skipped, size, mtime_ns, ino, sha256, title, stamp, pieces, linked, format
              FROM entries",
         )?;
         select
@@ -167,12 +167,12 @@ impl Catalog {
             .collect();
         self.execute(
             "INSERT INTO entries (id, path, kind, indexed, skipped, size, mtime_ns, sha256, category,
-                 path_type, temporary, parser_kind, title, summary, coverage, ino, stamp, pieces, link_name, linked)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20)
+                 path_type, temporary, parser_kind, title, summary, coverage, ino, stamp, pieces, link_name, linked, format)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, ?20, ?22)
              ON CONFLICT (id) DO UPDATE SET kind = ?3, indexed = ?4, skipped = ?5, size = ?6,
                  mtime_ns = ?7, sha256 = ?8, category = ?9, path_type = ?10, temporary = ?11,
                  parser_kind = ?12, title = ?13, summary = iif(?21, ?14, summary), coverage = ?15,
-                 ino = ?16, stamp = ?17, pieces = ?18, link_name = ?19, linked = ?20",
+                 ino = ?16, stamp = ?17, pieces = ?18, link_name = ?19, linked = ?20, format = ?22",
             params![
                 entry.id,
                 entry.path,
@@ -195,6 +195,7 @@ impl Catalog {
                 (entry.kind != Kind::Dir).then(|| extract::link_name(entry.path.name())),
                 entry.linked,
                 facts.is_some(),
+                entry.format.name(),
             ],
         )?;
         if let Some(facts) = facts {
@@ -318,6 +319,7 @@ fn entry_from(row: &Row<'_>, layout: &Layout) -> Result<Entry> {
         title: row.get(9)?,
         stamp: row.get(10)?,
         linked: row.get(12)?,
+        format: extract::format_named(bytes(13)?).ok_or_else(damaged)?,
         ..Entry::bare(path.clone(), *kind, layout.classify(&path))
     };
     entry.set_pieces(

@@ -1,5 +1,6 @@
 //! What the index knows of one path.
 
+use crate::extract::{self, FileFormat};
 use crate::tree::Kind;
 use crate::workspace::Class;
 use crate::{Digest, RelPath};
@@ -45,6 +46,8 @@ pub struct Entry {
     pub skipped: Option<Box<str>>,
     /// Its place in the workspace contract.
     pub class: Class,
+    /// How its text is read.
+    pub format: &'static dyn FileFormat,
     /// The size of an indexed file.
     pub size: u64,
     /// The modification time of an indexed file.
@@ -73,6 +76,7 @@ impl Entry {
             coverage: Coverage::Whole,
             skipped: None,
             class,
+            format: extract::PLAIN,
             size: 0,
             mtime_ns: 0,
             ino: 0,

@@ -46,7 +46,9 @@ pub const MAX_TEXT_BYTES: u64 = 256 << 20;
 /// `text` as its words are read: JSON is unescaped. No byte moves.
 pub fn readable(text: &[u8], parser: ParserKind) -> Cow<'_, [u8]> {
     match parser {
-        ParserKind::Json | ParserKind::Jsonl | ParserKind::Manifest => text::words::unescape(text),
+        ParserKind::Json | ParserKind::Jsonl | ParserKind::Manifest => {
+            crate::extract::unescape(text)
+        }
         _ => text.into(),
     }
 }

@@ -34,9 +34,14 @@ impl<R: Read> Pieces<R> {
         }
     }
 
+    /// The start of the text. Ask before the first piece.
+    pub fn head(&mut self) -> io::Result<&[u8]> {
+        self.text.fill_buf()
+    }
+
     /// Whether the file is binary. Ask before the first piece.
     pub fn is_binary(&mut self) -> io::Result<bool> {
-        Ok(memchr::memchr(0, self.text.fill_buf()?).is_some())
+        Ok(memchr::memchr(0, self.head()?).is_some())
     }
 
     /// The next piece, and whether it is the last. An empty file has one piece.

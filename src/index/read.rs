@@ -1,13 +1,12 @@
 //! Reads files into entries, facts and segments, on several threads.
 
 use std::io::{self, Read};
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::thread;
 
-use bstr::ByteSlice;
 use bytesize::ByteSize;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -16,10 +15,10 @@ use super::pieces::Pieces;
 use super::text::terms::Zone;
 use super::text::{Builder, HEADING_STRIDE, Segment};
 use super::{MAX_TEXT_BYTES, Progress, stamp};
-use crate::extract::{self, Facts};
+use crate::extract::{self, FactReader, Facts, FileFormat, Location};
 use crate::tree::{Meta, Reader, Tree};
-use crate::workspace::{Layout, ParserKind};
-use crate::{Cancel, Error, Hasher, RelPath, Result};
+use crate::workspace::Layout;
+use crate::{Cancel, Error, Hasher, Result};
 
 /// Each thread holds a segment in memory, so more of them would cost more than they gain.
 const MAX_THREADS: usize = 6;
@@ -195,7 +194,7 @@ impl Worker<'_> {
     }
 
     fn name_only(&mut self, job: &Job, entry: &mut Entry) -> Result<Option<Box<Facts>>> {
-        let facts = facts_of(self.reading.layout, &entry.path, b"");
+        let facts = Facts::of_name(&self.location(job));
         entry.title = Some(facts.title.as_str().into());
         if let Some(old) = job
             .old
@@ -205,10 +204,8 @@ impl Worker<'_> {
             entry.set_pieces(old.pieces.to_vec());
             return Ok(None);
         }
-        let (piece, builder) = self.add(b"", 0, ParserKind::Text)?;
-        add_head(builder, entry, &facts);
-        entry.set_pieces(vec![piece]);
-        Ok(Some(Box::new(facts)))
+        entry.set_pieces(vec![self.add(b"", 0, extract::PLAIN)?]);
+        Ok(Some(self.add_head(entry, facts)))
     }
 
     fn text(
@@ -217,44 +214,60 @@ impl Worker<'_> {
         entry: &mut Entry,
         source: &mut Pieces<impl Read>,
     ) -> Result<Option<Box<Facts>>, Fault> {
-        let (layout, parser) = (self.reading.layout, entry.class.parser);
+        let format = extract::format_of(&entry.path, source.head()?);
+        entry.format = format;
         let old = job
             .old
             .as_ref()
-            .filter(|old| old.coverage == Coverage::Whole);
+            .filter(|old| old.coverage == Coverage::Whole && old.format == format);
         let mut old_pieces = old.into_iter().flat_map(|old| &old.pieces);
-        let (mut pieces, mut for_facts, mut unchanged) = (Vec::new(), Vec::new(), true);
-        let mut new_facts = None;
+        let (mut pieces, mut fact_reader, mut unchanged) = (Vec::new(), format.fact_reader(), true);
         while let Some((text, last)) = source.next_piece()? {
             self.reading.cancel.check()?;
-            if parser == ParserKind::Markdown || for_facts.len() < extract::HEAD {
-                for_facts.extend_from_slice(text);
-            }
+            fact_reader.read(text);
             let hash = xxh3_64_with_seed(text, last.into());
             let same = old_pieces.next().filter(|old| old.hash == hash);
             unchanged &= same.is_some();
             // The last piece also carries the title and headings, which any change may touch.
-            if let Some(&piece) = same.filter(|_| unchanged || !last) {
-                pieces.push(piece);
-                continue;
-            }
-            let (piece, builder) = self.add(text, hash, parser)?;
-            pieces.push(piece);
-            if last {
-                let facts = facts_of(layout, &entry.path, &for_facts);
-                add_head(builder, entry, &facts);
-                new_facts = Some(Box::new(facts));
-            }
+            pieces.push(match same.filter(|_| unchanged || !last) {
+                Some(&piece) => piece,
+                None => self.add(text, hash, format)?,
+            });
         }
-        entry.title = match &new_facts {
-            Some(facts) => Some(facts.title.as_str().into()),
-            None => old.and_then(|old| old.title.clone()),
-        };
         entry.set_pieces(pieces);
-        Ok(new_facts)
+        if unchanged {
+            entry.title = old.and_then(|old| old.title.clone());
+            return Ok(None);
+        }
+        let facts = finish_facts(fact_reader, &self.location(job));
+        Ok(Some(self.add_head(entry, facts)))
     }
 
-    fn add(&mut self, text: &[u8], hash: u64, parser: ParserKind) -> Result<(Piece, &mut Builder)> {
+    fn location<'job>(&'job self, job: &'job Job) -> Location<'job> {
+        Location {
+            layout: self.reading.layout,
+            path: &job.entry.path,
+        }
+    }
+
+    /// Adds the file's name, title and headings to the piece that was added last.
+    fn add_head(&mut self, entry: &mut Entry, facts: Facts) -> Box<Facts> {
+        let builder = self.builder.as_mut().expect("a piece was just added");
+        builder.add_to_zone(Zone::Name, entry.path.name(), 0);
+        builder.add_to_zone(Zone::Title, facts.title.as_bytes(), 0);
+        let mut next = 0;
+        for section in &facts.sections {
+            let start = next.max(section.line.saturating_mul(HEADING_STRIDE));
+            // The gap keeps a phrase within one heading.
+            next = builder
+                .add_to_zone(Zone::Heading, section.title.as_bytes(), start)
+                .saturating_add(1);
+        }
+        entry.title = Some(facts.title.as_str().into());
+        Box::new(facts)
+    }
+
+    fn add(&mut self, text: &[u8], hash: u64, format: &dyn FileFormat) -> Result<Piece> {
         if self
             .builder
             .as_ref()
@@ -268,17 +281,15 @@ impl Worker<'_> {
                 self.reading.next_segment.fetch_add(1, Ordering::Relaxed),
             )?),
         };
-        let (doc, lines, positions) = builder.add(text, &super::readable(text, parser))?;
-        Ok((
-            Piece {
-                segment: builder.id(),
-                doc,
-                lines,
-                positions,
-                hash,
-            },
-            builder,
-        ))
+        let (doc, positions) = builder.add(text, &format.blocks(text))?;
+        let is_unfinished = text.last().is_some_and(|&last| last != b'\n');
+        Ok(Piece {
+            segment: builder.id(),
+            doc,
+            lines: memchr::memchr_iter(b'\n', text).count() as u32 + u32::from(is_unfinished),
+            positions,
+            hash,
+        })
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -292,21 +303,9 @@ impl Worker<'_> {
 }
 
 /// A parser's panic costs the file its facts, and nothing else.
-fn facts_of(layout: &Layout, path: &RelPath, text: &[u8]) -> Facts {
-    catch_unwind(|| extract::facts(layout, path, &text.to_str_lossy())).unwrap_or_default()
-}
-
-fn add_head(builder: &mut Builder, entry: &Entry, facts: &Facts) {
-    builder.add_to_zone(Zone::Name, entry.path.name(), 0);
-    builder.add_to_zone(Zone::Title, facts.title.as_bytes(), 0);
-    let mut next = 0;
-    for section in &facts.sections {
-        let start = next.max(section.line.saturating_mul(HEADING_STRIDE));
-        // The gap keeps a phrase within one heading.
-        next = builder
-            .add_to_zone(Zone::Heading, section.title.as_bytes(), start)
-            .saturating_add(1);
-    }
+fn finish_facts(reader: Box<dyn FactReader>, location: &Location<'_>) -> Facts {
+    let facts = catch_unwind(AssertUnwindSafe(|| reader.finish(location)));
+    facts.unwrap_or_default().with_title(location)
 }
 
 /// Hashes the bytes that pass, before any decoding.

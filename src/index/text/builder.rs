@@ -7,7 +7,6 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
 
-use bstr::ByteSlice;
 use rustc_hash::FxHashMap;
 use tantivy::directory::{RamDirectory, TerminatingWrite, WritePtr};
 use tantivy::fieldnorm::FieldNormsSerializer;
@@ -19,6 +18,7 @@ use super::bundle::{self, TRIGRAMS, WORDS};
 use super::terms::{self, Zone};
 use super::{Segment, stored, trigrams, words};
 use crate::Result;
+use crate::extract::Block;
 
 /// A heading's words are given positions from its line number times this, so they name the line.
 pub const HEADING_STRIDE: u32 = 512;
@@ -73,29 +73,30 @@ impl Builder {
         self.text_bytes
     }
 
-    /// Adds a document of whole lines, whose words are those of `readable`: `text` itself, or an
-    /// unescaped form of it. Returns its number, and how many lines and positions it has.
-    pub fn add(&mut self, text: &[u8], readable: &[u8]) -> Result<(u32, u32, u32)> {
+    /// Adds a document: a piece of a file, whose words are those of its `blocks`. Returns its
+    /// number, and how many positions it has.
+    pub fn add(&mut self, piece: &[u8], blocks: &[Block<'_>]) -> Result<(u32, u32)> {
         let doc = self.words.start_document();
         self.trigrams.start_document();
-        trigrams::distinct(text, |trigram| self.trigrams.items.push((trigram, ())));
+        trigrams::distinct(piece, |trigram| self.trigrams.items.push((trigram, ())));
 
-        let (mut table, mut lines, mut position) = (Vec::new(), 0, 0);
-        let mut rest = readable;
-        for line in readable.lines_with_terminator() {
-            let first = position;
-            for run in words::runs(line) {
-                position = self
-                    .vocabulary
-                    .body_run(rest, run, position, &mut self.words.items);
+        let (mut table, mut position) = (Vec::new(), 0);
+        for block in blocks {
+            let mut rest = &block.text[..];
+            for (_, line) in block.lines() {
+                let first = position;
+                for run in words::runs(line) {
+                    position = self
+                        .vocabulary
+                        .body_run(rest, run, position, &mut self.words.items);
+                }
+                stored::push_line(&mut table, position - first);
+                rest = &rest[line.len()..];
             }
-            stored::push_line(&mut table, position - first);
-            rest = &rest[line.len()..];
-            lines += 1;
         }
-        self.store.store_bytes(&stored::encode(&table, text))?;
-        self.text_bytes += text.len() + 64;
-        Ok((doc, lines, position))
+        self.store.store_bytes(&stored::encode(&table, piece))?;
+        self.text_bytes += piece.len() + 64;
+        Ok((doc, position))
     }
 
     /// Adds `text` to a zone of the last document, from `position` on. Returns the next position.

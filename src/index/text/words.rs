@@ -3,7 +3,6 @@
 //! Text is cut into runs by a byte table, which is all that plain ASCII needs, and runs are cut
 //! into words by character. Each word takes one position.
 
-use std::borrow::Cow;
 use std::iter;
 use std::ops::Range;
 
@@ -11,8 +10,7 @@ use bstr::ByteSlice;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
-/// Fills the room that a JSON escape took. It is invisible inside a word.
-pub const PAD: u8 = 0x7f;
+pub use crate::extract::PAD;
 
 /// Longer words are indexed and asked for by their start. A SHA-512 in hex just fits.
 const MAX_WORD: usize = 128;
@@ -182,40 +180,6 @@ pub fn surface_into(word: &[u8], surface: &mut String) {
     surface.truncate(surface.floor_char_boundary(MAX_WORD));
 }
 
-/// JSON text with its escapes replaced by what they stand for, padded so that no byte moves.
-pub fn unescape(json: &[u8]) -> Cow<'_, [u8]> {
-    let mut text = Cow::Borrowed(json);
-    let mut at = 0;
-    while let Some(found) = memchr::memchr(b'\\', &json[at..]) {
-        at += found;
-        let Some((meant, length)) = decode_escape(&json[at..]) else {
-            at += 1;
-            continue;
-        };
-        let room = &mut text.to_mut()[at..at + length];
-        room.fill(PAD);
-        // An escaped line break must not start a line.
-        if meant.is_control() { ' ' } else { meant }.encode_utf8(room);
-        at += length;
-    }
-    text
-}
-
-fn decode_escape(text: &[u8]) -> Option<(char, usize)> {
-    let unit = |at: usize| {
-        let digits = text.get(at..at + 6)?.strip_prefix(b"\\u")?;
-        u16::from_str_radix(digits.to_str().ok()?, 16).ok()
-    };
-    match *text.get(1)? {
-        literal @ (b'"' | b'\\' | b'/') => Some((literal.into(), 2)),
-        b'b' | b'f' | b'n' | b'r' | b't' => Some((' ', 2)),
-        _ => {
-            let meant = char::decode_utf16(iter::once(unit(0)?).chain(unit(6))).next()?;
-            Some(meant.map_or((' ', 6), |meant| (meant, 6 * meant.len_utf16())))
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -252,7 +216,7 @@ mod tests {
     #[test]
     fn unescaping_moves_no_word() {
         let json = br#"{"a":"one\ntwo caf\u00e9s \ud83d\ude00 C:\\new \ud800 \q"}"#;
-        let text = unescape(json);
+        let text = crate::extract::unescape(json);
         assert_eq!(
             folded_words(&text),
             ["a", "one", "two", "cafes", "😀", "c", "new", "q"]

@@ -1,15 +1,24 @@
-//! Headings, tasks, tags and links, as a CommonMark parser sees them.
+//! Markdown: headings, tasks, tags and links, as a CommonMark parser sees them.
+
+mod front_matter;
+mod links;
+mod tags;
 
 use std::borrow::Cow;
 use std::ops::Range;
 
+use bstr::ByteSlice;
 use pulldown_cmark::{Event, LinkType, Options, Parser, Tag as Element, TagEnd};
 
-use super::front_matter::{self, Field};
-use super::links::{Link, Origin};
-use super::{Facts, SUMMARY_LENGTH, Section, Tag, Task, composed, squeeze, tags};
+use super::facts::{Facts, SUMMARY_LENGTH, Section, Tag, Task, composed, squeeze};
+use super::format::{Block, FactReader, FileFormat, Location, has_extension};
 use crate::RelPath;
-use crate::workspace::Layout;
+use front_matter::Field;
+use links::Origin;
+pub use links::{Link, LinkKind, link_name};
+pub use tags::tag_name;
+
+const EXTENSIONS: [&str; 2] = ["md", "markdown"];
 
 /// A heading or task is cut here: an underline can make a heading of megabytes of text.
 const LABEL_LENGTH: usize = 1000;
@@ -19,11 +28,56 @@ const LABEL_LENGTH: usize = 1000;
 const WINDOW: usize = 4 << 20;
 
 /// Without footnotes, `[^1]: word` would define a link to `word`.
-const EXTENSIONS: Options = Options::ENABLE_TASKLISTS
+const SYNTAX: Options = Options::ENABLE_TASKLISTS
     .union(Options::ENABLE_WIKILINKS)
     .union(Options::ENABLE_OLD_FOOTNOTES);
 
-pub(super) fn facts(layout: &Layout, path: &RelPath, text: &str) -> Facts {
+/// The format.
+pub struct Markdown;
+
+impl FileFormat for Markdown {
+    fn name(&self) -> &'static str {
+        "markdown"
+    }
+
+    fn recognizes(&self, path: &RelPath, _: &[u8]) -> bool {
+        has_extension(path, &EXTENSIONS)
+    }
+
+    fn blocks<'a>(&self, piece: &'a [u8]) -> Vec<Block<'a>> {
+        super::PLAIN.blocks(piece)
+    }
+
+    fn fact_reader(&self) -> Box<dyn FactReader> {
+        Box::new(WholeText(Vec::new()))
+    }
+
+    fn has_prose(&self) -> bool {
+        true
+    }
+
+    fn has_headings(&self) -> bool {
+        true
+    }
+}
+
+/// What a line means can depend on any other, so nothing is parsed before the end.
+struct WholeText(Vec<u8>);
+
+impl FactReader for WholeText {
+    fn read(&mut self, piece: &[u8]) {
+        self.0.extend_from_slice(piece);
+    }
+
+    fn finish(self: Box<Self>, location: &Location<'_>) -> Facts {
+        facts(
+            location,
+            self.0.to_str_lossy().trim_start_matches('\u{feff}'),
+        )
+    }
+}
+
+fn facts(location: &Location<'_>, text: &str) -> Facts {
     let original = with_plain_spaces(text);
     let text = without_lone_returns(&original);
     let (fields, body_start) = front_matter::read(&text);
@@ -35,7 +89,7 @@ pub(super) fn facts(layout: &Layout, path: &RelPath, text: &str) -> Facts {
             offset: 0,
             line: 1,
         },
-        origin: Origin::new(layout, path),
+        origin: Origin::new(location.layout, location.path),
         facts: Facts::default(),
     };
     for field in &fields {
@@ -170,7 +224,7 @@ impl<'a> Reader<'a> {
         let mut hashes = memchr::memchr_iter(b'#', self.window.as_bytes()).peekable();
         // Inside a code block or a link, `#word` is no tag and `a/b.md` no second link.
         let mut literal = 0;
-        for (event, range) in Parser::new_ext(self.window, EXTENSIONS).into_offset_iter() {
+        for (event, range) in Parser::new_ext(self.window, SYNTAX).into_offset_iter() {
             match event {
                 // A list can be split between its items.
                 Event::Start(Element::List(_)) | Event::End(TagEnd::List(_)) => {}

@@ -1,9 +1,11 @@
 //! The block of keys at the top of a Markdown file, read as its author meant it.
 //!
-//! Each top-level key is parsed by itself, so one that is not valid YAML costs no other, and its
+//! Each top-level key of YAML is parsed by itself, so one that is not valid costs no other, and its
 //! value is then the text as typed. Scalars always stay text: `1.10` is not `1.1`.
 
 use saphyr_parser::{Event, Parser, ScalarStyle};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
 /// A key is repeated for each value below it, so an endless one would cost quadratic space.
 const KEY_LIMIT: usize = 256;
@@ -24,18 +26,14 @@ pub(super) fn read(text: &str) -> (Vec<Field>, usize) {
     };
     let mut fields = Vec::new();
     let mut line = 1 + count_lines(&text[..block.start]);
-    let mut table = String::new();
-    for entry in entries(&text[block.start..block.end], block.separator) {
-        match (block.separator, toml_table(entry)) {
-            (':', _) => read_entry(entry, line, &mut fields),
-            (_, Some(name)) => table = format!("{name}."),
-            // TOML's strings and arrays read as YAML.
-            (toml, None) => {
-                let entry = format!("{table}{}", entry.replacen(toml, ": ", 1));
-                read_entry(&entry, line, &mut fields);
-            }
+    let keys = &text[block.start..block.end];
+    if block.separator == '=' {
+        read_toml(keys, line, &mut fields);
+    } else {
+        for entry in entries(keys) {
+            read_entry(entry, line, &mut fields);
+            line += count_lines(entry);
         }
-        line += count_lines(entry);
     }
     (fields, block.body)
 }
@@ -95,31 +93,51 @@ impl Block {
     }
 }
 
-fn starts_entry(line: &str, separator: char) -> bool {
-    let starts_key = line.starts_with(|c: char| c.is_alphanumeric() || "_\"'".contains(c));
-    (starts_key && line.contains(separator)) || (separator == '=' && toml_table(line).is_some())
+/// The parser goes on after an error, so a bad line costs only itself.
+fn read_toml(block: &str, first_line: u32, fields: &mut Vec<Field>) {
+    let (root, _errors) = DeTable::parse_recoverable(block);
+    let root = Spanned::new(root.span(), DeValue::Table(root.into_inner()));
+    let line_ends: Vec<_> = memchr::memchr_iter(b'\n', block.as_bytes()).collect();
+    let mut pending = vec![(String::new(), &root, false)];
+    while let Some((key, value, in_list)) = pending.pop() {
+        let text =
+            match value.get_ref() {
+                _ if key.len() > KEY_LIMIT => continue,
+                DeValue::Table(table) => {
+                    let dot = if key.is_empty() { "" } else { "." };
+                    let members = table.iter().rev();
+                    pending.extend(members.map(|(name, value)| {
+                        (format!("{key}{dot}{}", name.get_ref()), value, false)
+                    }));
+                    continue;
+                }
+                DeValue::Array(items) => {
+                    pending.extend(items.iter().rev().map(|item| (key.clone(), item, true)));
+                    continue;
+                }
+                DeValue::String(text) => text.trim_end(),
+                _ => block.get(value.span()).unwrap_or_default(),
+            };
+        fields.push(Field {
+            line: first_line + line_ends.partition_point(|&end| end < value.span().start) as u32,
+            key,
+            value: text.into(),
+            in_list,
+        });
+    }
 }
 
-/// The name in a first line such as `[extra]` or `[[menu.main]]`.
-fn toml_table(text: &str) -> Option<&str> {
-    let line = text.lines().next()?.trim_end();
-    let name = line
-        .strip_prefix('[')?
-        .strip_suffix(']')?
-        .trim_matches(['[', ']']);
-    let is_bare = name
-        .chars()
-        .all(|c| c.is_alphanumeric() || "._-".contains(c));
-    (is_bare && (1..KEY_LIMIT).contains(&name.len())).then_some(name)
+fn starts_entry(line: &str) -> bool {
+    line.starts_with(|c: char| c.is_alphanumeric() || "_\"'".contains(c)) && line.contains(':')
 }
 
-/// Splits a block before each top-level key.
-fn entries(block: &str, separator: char) -> impl Iterator<Item = &str> {
+/// Splits a block of YAML before each top-level key.
+fn entries(block: &str) -> impl Iterator<Item = &str> {
     let mut rest = block;
     std::iter::from_fn(move || {
         let mut lines = rest.split_inclusive('\n');
         let first = lines.next()?.len();
-        let continued = lines.take_while(|line| !starts_entry(line, separator));
+        let continued = lines.take_while(|line| !starts_entry(line));
         let entry;
         (entry, rest) = rest.split_at(first + continued.map(str::len).sum::<usize>());
         Some(entry)

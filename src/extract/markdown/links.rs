@@ -8,8 +8,8 @@ use std::borrow::Cow;
 use bstr::ByteSlice;
 use unicode_normalization::UnicodeNormalization;
 
-use super::composed;
 use crate::RelPath;
+use crate::extract::facts::composed;
 use crate::workspace::{self, DIR_NAME, Layout};
 
 /// Nothing longer names a file.

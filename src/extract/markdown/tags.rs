@@ -2,7 +2,7 @@
 
 use unicode_normalization::char::is_combining_mark;
 
-use super::composed;
+use crate::extract::facts::composed;
 
 /// C that was pasted without a fence.
 const DIRECTIVES: [&str; 10] = [

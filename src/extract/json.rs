@@ -1,0 +1,24 @@
+//! JSON, whole or a value to a line. It is not parsed, so a damaged file reads as well as any.
+
+use super::escapes;
+use super::format::{Block, FileFormat, has_extension};
+use crate::RelPath;
+
+const EXTENSIONS: [&str; 2] = ["json", "jsonl"];
+
+/// The format.
+pub struct Json;
+
+impl FileFormat for Json {
+    fn name(&self) -> &'static str {
+        "json"
+    }
+
+    fn recognizes(&self, path: &RelPath, _: &[u8]) -> bool {
+        has_extension(path, &EXTENSIONS)
+    }
+
+    fn blocks<'a>(&self, piece: &'a [u8]) -> Vec<Block<'a>> {
+        Block::document(escapes::unescape(piece))
+    }
+}
