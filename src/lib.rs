@@ -39,6 +39,7 @@ mod digest;
 mod dirs;
 mod error;
 mod escape;
+mod patch;
 mod path;
 mod tick;
 

@@ -1,18 +1,25 @@
 //! What differs between two archives or directories.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
+use std::io::Write;
 use std::path::Path;
 
 use super::disk::capture::{Capture, Scope};
-use super::format::tree::{Content, Entry};
+use super::format::listing::shown_path;
+use super::format::tree::{self, Content, Entry};
 use super::json::{Json, canonical};
 use super::read::layout::{
     CONTEXT_LINKS, CONTEXTS_DIR, IMAGES_DIR, MANIFEST_FILE, SERVICES_DIR, context_name,
 };
 use super::work::Work;
 use super::{Archive, Job};
-use crate::tree::Meta;
-use crate::{Digest, RelPath, Result};
+use crate::patch::{self, Version};
+use crate::tree::{DirTree, Meta, Tree};
+use crate::{Context, Digest, RelPath, Result};
+
+/// Both versions of a file are held in memory for its patch.
+const LARGEST_PATCHED: u64 = 64 << 20;
 
 /// How something in the second source stands to the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,27 +57,65 @@ pub struct SubjectChange {
 }
 
 /// All that differs between two sources.
-#[derive(Debug)]
 pub struct Difference {
     /// In path order.
     pub paths: Vec<PathChange>,
     /// Empty when a plain directory is compared.
     pub subjects: Vec<SubjectChange>,
+    sides: [Side; 2],
+}
+
+impl fmt::Debug for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Difference"))
+            .field("paths", &self.paths)
+            .field("subjects", &self.subjects)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Difference {
+    /// The patch in git's format for one of the paths. It is empty if git would see no change.
+    pub fn patch(&self, change: &PathChange) -> Result<Vec<u8>> {
+        let path = &change.path;
+        let [old, new] = self.sides.each_ref().map(|side| side.entry(path));
+        let is_large = |entry: &Entry| matches!(entry.content, Content::File { size, .. } if size > LARGEST_PATCHED);
+        let (mut patch, mut contents) = (Vec::new(), [Vec::new(), Vec::new()]);
+        if change.change != Change::Metadata {
+            if old.into_iter().chain(new).any(is_large) {
+                writeln!(patch, "File {path} is too large for a patch")?;
+                return Ok(patch);
+            }
+            contents = [self.sides[0].content(old)?, self.sides[1].content(new)?];
+        }
+        let [old, new] = [(old, &contents[0]), (new, &contents[1])].map(|(entry, content)| {
+            match &entry?.content {
+                Content::File { .. } => Some(Version::file(content, entry?.attrs.mode)),
+                Content::Symlink(target) => Some(Version::symlink(target)),
+                Content::Dir | Content::Special => None,
+            }
+        });
+        patch::write(&mut patch, path, old, new)?;
+        Ok(patch)
+    }
 }
 
 /// Compares two archives, imported Works or plain directories. No content of an archive is read.
 pub fn diff(first: &Path, second: &Path, job: &Job) -> Result<Difference> {
-    let (first, second) = (Side::open(first, job)?, Side::open(second, job)?);
-    let (Some(first_facts), Some(second_facts)) = (&first.facts, &second.facts) else {
-        return Ok(Difference {
-            paths: compare(&first.into_workspace(), &second.into_workspace()),
-            subjects: Vec::new(),
-        });
+    let mut sides = [Side::open(first, job)?, Side::open(second, job)?];
+    let is_mixed = sides[0].facts.is_some() != sides[1].facts.is_some();
+    if is_mixed {
+        sides.iter_mut().for_each(Side::narrow_to_workspace);
+    }
+    let paths = compare(&sides[0].entries, &sides[1].entries);
+    let subjects = match (&sides[0].facts, &sides[1].facts) {
+        (Some(first), Some(second)) => compare_subjects(first, second, &paths),
+        _ => Vec::new(),
     };
-    let paths = compare(&first.entries, &second.entries);
     Ok(Difference {
-        subjects: compare_subjects(first_facts, second_facts, &paths),
         paths,
+        subjects,
+        sides,
     })
 }
 
@@ -82,6 +127,9 @@ struct Side {
     entries: Vec<Entry>,
     /// `None` for a plain directory.
     facts: Option<Facts>,
+    tree: Box<dyn Tree>,
+    /// The directory of `tree` that the paths of `entries` start from.
+    top: RelPath,
 }
 
 impl Side {
@@ -89,9 +137,9 @@ impl Side {
         if !path.is_dir() {
             let archive = Archive::open(path)?;
             let facts = Some(facts(archive.manifest().json()));
-            return Ok(Self::new(archive.entries(), facts));
+            return Ok(Self::new(archive.entries(), facts, archive));
         }
-        let work = Work::find(path)?;
+        let (work, tree) = (Work::find(path)?, DirTree::open(path)?);
         let skip = |entry: &RelPath, _: &Meta| is_in_mounted_indexes(path, entry);
         let scope = Scope {
             skip: &skip,
@@ -100,7 +148,7 @@ impl Side {
         let mut capture = Capture::list(path, &scope, job)?;
         capture.read_all(job)?;
         let Some(work) = work else {
-            return Ok(Self::new(capture.entries(), None));
+            return Ok(Self::new(capture.entries(), None, tree));
         };
         let mut head = work.head.clone();
         head["contexts"] = work.contexts().map(|known| known.row.clone()).collect();
@@ -109,21 +157,50 @@ impl Side {
             head[member] = context.as_ref().map(|context| context.key()).into();
         }
         let facts = facts(Json::of_checked(&head.to_string()));
-        Ok(Self::new(work.entries_now(&capture)?, Some(facts)))
+        Ok(Self::new(work.entries_now(&capture)?, Some(facts), tree))
     }
 
-    fn new(mut entries: Vec<Entry>, facts: Option<Facts>) -> Self {
+    fn new(mut entries: Vec<Entry>, facts: Option<Facts>, tree: impl Tree + 'static) -> Self {
         // The manifest differs whenever anything does. `facts` has what only it says.
         if facts.is_some() {
             entries.retain(|entry| entry.path.as_bytes() != MANIFEST_FILE.as_bytes());
         }
-        Self { entries, facts }
+        Self {
+            entries,
+            facts,
+            tree: Box::new(tree),
+            top: RelPath::root(),
+        }
     }
 
-    fn into_workspace(self) -> Vec<Entry> {
-        match self.facts {
-            Some(_) => below(&self.entries, &RelPath::root().join("workspace")),
-            None => self.entries,
+    /// Leaves what a plain directory and a Work have in common. Owners are not part of that: those
+    /// of a Work are numbers inside its container.
+    fn narrow_to_workspace(&mut self) {
+        if self.facts.take().is_some() {
+            self.top = RelPath::root().join("workspace");
+            self.entries = below(&self.entries, &self.top);
+        }
+        for Entry { attrs, .. } in &mut self.entries {
+            (attrs.uid, attrs.gid) = (0, 0);
+        }
+    }
+
+    fn entry(&self, path: &RelPath) -> Option<&Entry> {
+        tree::find(&self.entries, path)
+    }
+
+    /// The bytes of a file, and none for anything else.
+    fn content(&self, entry: Option<&Entry>) -> Result<Vec<u8>> {
+        match entry {
+            Some(Entry {
+                path,
+                content: Content::File { .. },
+                ..
+            }) => {
+                let path = self.top.join(shown_path(path));
+                (self.tree.read(&path, LARGEST_PATCHED)).context(&path)
+            }
+            _ => Ok(Vec::new()),
         }
     }
 }

@@ -231,3 +231,14 @@ pub fn shown_name(name: &[u8]) -> Cow<'_, [u8]> {
     let (start, end) = (&name[..cut(200)], &name[cut(name.len() - 32)..]);
     Cow::Owned([start, mark.as_bytes(), end].concat())
 }
+
+/// `path` with each name as [`shown_name`] gives it.
+pub fn shown_path(path: &RelPath) -> RelPath {
+    if path
+        .names()
+        .all(|name| shown_name(name).len() == name.len())
+    {
+        return path.clone();
+    }
+    (path.names()).fold(RelPath::root(), |dir, name| dir.join(shown_name(name)))
+}

@@ -39,6 +39,12 @@ pub fn parse_entries(bytes: &[u8]) -> Checked<Vec<Entry>> {
     Ok(entries(&listing, &rows))
 }
 
+/// The entry at `path` in a list that is in path order.
+pub fn find<'a>(entries: &'a [Entry], path: &RelPath) -> Option<&'a Entry> {
+    let index = entries.binary_search_by(|entry| entry.path.cmp(path));
+    index.ok().map(|index| &entries[index])
+}
+
 fn parse_with(bytes: &[u8], resolve: &mut Resolve<'_>) -> Checked<(Listing, Option<Defect>)> {
     let mut reader = Reader::default();
     let mut parser = Parser::new(bytes)?;

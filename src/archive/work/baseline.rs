@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use super::record::Record;
 use crate::archive::disk::capture::{Capture, Found, first_difference, link_names};
 use crate::archive::disk::restore::{InexactTimes, LONGEST_TARGET, live_mode};
-use crate::archive::format::listing::shown_name;
+use crate::archive::format::listing::shown_path;
 use crate::archive::format::tree::{self, Content, Entry, split};
 use crate::{RelPath, Result};
 
@@ -117,14 +117,4 @@ impl Baseline {
         };
         first_difference(&self.entries, now, |entry| &entry.path, is_same).cloned()
     }
-}
-
-fn shown_path(path: &RelPath) -> RelPath {
-    if path
-        .names()
-        .all(|name| shown_name(name).len() == name.len())
-    {
-        return path.clone();
-    }
-    (path.names()).fold(RelPath::root(), |dir, name| dir.join(shown_name(name)))
 }

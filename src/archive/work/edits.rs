@@ -99,9 +99,8 @@ impl<'a> Edits<'a> {
         now: &[Entry],
     ) -> Result<Digest> {
         for entry in then {
-            let same_path = now.binary_search_by(|now| now.path.cmp(&entry.path));
             if let Content::File { digest, .. } = entry.content
-                && !same_path.is_ok_and(|index| now[index].content == entry.content)
+                && tree::find(now, &entry.path).is_none_or(|now| now.content != entry.content)
             {
                 self.replaced.push((dir.join(&entry.path), digest));
             }

@@ -3,7 +3,7 @@
 mod changes;
 mod describe;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,6 +12,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 use signal_hook::iterator::Signals;
 
+use self::changes::Patches;
 use super::{Exit, progress, say};
 use crate::archive::{self, Depth, ExportOptions, Fault, Job, Pending};
 use crate::{Cancel, Context, Error, Result, mounts};
@@ -89,13 +90,16 @@ Set SOURCE_DATE_EPOCH to get the same bytes from the same directory each time.")
     /// Show what differs between two archives or directories; exit 1 when something does
     #[command(after_help = "Examples:
   workfs diff monday.work friday.work
-  workfs diff team.work team              your edits to an imported Work
+  workfs diff team.work team -p           your edits to an imported Work, line by line
   workfs diff team.work notes --json      a plain directory against the archive's workspace")]
     Diff {
         /// An archive, an imported Work or a plain directory
         a: PathBuf,
         /// Another one
         b: PathBuf,
+        /// Show the patches of text files too, in git's format
+        #[arg(short, long)]
+        patch: bool,
         /// Print one JSON object
         #[arg(long)]
         json: bool,
@@ -123,7 +127,7 @@ impl Command {
             Self::Import { file, dir } => import(&file, &dir),
             Self::Draft { dir } => draft(&dir),
             Self::Apply { dir, dry_run } => apply(&dir, dry_run),
-            Self::Diff { a, b, json } => diff(&a, &b, json),
+            Self::Diff { a, b, patch, json } => diff(&a, &b, patch, json),
         }
     }
 }
@@ -245,12 +249,21 @@ fn apply(dir: &Path, dry_run: bool) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn diff(a: &Path, b: &Path, json: bool) -> Result<Exit> {
+fn diff(a: &Path, b: &Path, patch: bool, json: bool) -> Result<Exit> {
     let difference = with_job(|job| archive::diff(&unmounted(a), &unmounted(b), job))??;
-    let mut out = io::BufWriter::new(stdout());
+    let patches = match patch {
+        false => Patches::Omitted,
+        true if io::stdout().is_terminal() => Patches::ForTerminal,
+        true => Patches::Exact,
+    };
+    let mut out = io::BufWriter::<Box<dyn Write>>::new(match patches {
+        // `stdout` would strip escape sequences out of the files' own text.
+        Patches::Exact => Box::new(io::stdout().lock()),
+        _ => Box::new(stdout()),
+    });
     let written = match json {
-        true => writeln!(out, "{}", changes::to_json(&difference)),
-        false => changes::list(&difference, &mut out),
+        true => writeln!(out, "{}", changes::to_json(&difference, patch)?),
+        false => changes::list(&difference, patches, &mut out),
     };
     let is_same = difference.paths.is_empty() && difference.subjects.is_empty();
     Exit::verdict(is_same, written.and_then(|()| out.flush()))
