@@ -23,6 +23,11 @@ pub fn state() -> Result<PathBuf> {
     Ok(base.join("workfs"))
 }
 
+/// `$XDG_DATA_HOME/workfs`: the embedding model. It may not exist yet.
+pub fn data() -> Result<PathBuf> {
+    Ok(xdg()?.data_dir().join("workfs"))
+}
+
 /// Makes `dir` and its missing parents with mode 0700, since they hold the text of private files.
 pub fn create_private(dir: &Path) -> Result<()> {
     DirBuilder::new()

@@ -52,6 +52,9 @@ mod mounts;
 pub mod archive;
 mod extract;
 
+#[doc(hidden)]
+pub mod meaning;
+
 mod journal;
 pub mod source;
 mod watch;

@@ -3,6 +3,7 @@
 mod archive;
 mod ask;
 mod manual;
+mod model;
 mod mount;
 mod progress;
 mod query;
@@ -39,6 +40,8 @@ enum Command {
     Mount(mount::Command),
     #[command(flatten)]
     Query(query::Command),
+    #[command(flatten)]
+    Model(model::Command),
     #[command(flatten)]
     Report(report::Command),
     #[command(flatten)]
@@ -96,6 +99,7 @@ fn run(command: Command) -> Result<Exit> {
     match command {
         Command::Mount(command) => command.run(),
         Command::Query(command) => command.run(),
+        Command::Model(command) => command.run(),
         Command::Report(command) => command.run(),
         Command::Workspace(command) => command.run(),
         Command::Archive(command) => command.run(),

@@ -9,6 +9,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::meaning::STORE_FILE;
 use crate::source::Source;
 use crate::{Context, Result, dirs};
 
@@ -58,11 +59,14 @@ impl Home {
         &self.dir
     }
 
-    /// Removes the files whose paths `is_wanted` refuses.
+    /// Removes the files whose paths `is_wanted` refuses. Vectors outlive the index.
     pub fn keep_only(&self, is_wanted: impl Fn(&Path) -> bool) -> Result<()> {
         for entry in fs::read_dir(&self.dir)? {
             let path = entry?.path();
-            if !path.ends_with(TURN) && !path.ends_with(SOURCE) && !is_wanted(&path) {
+            let always_stays = [TURN, SOURCE, STORE_FILE]
+                .iter()
+                .any(|name| path.ends_with(name));
+            if !always_stays && !is_wanted(&path) {
                 fs::remove_file(&path)
                     .with_context(|| format!("cannot remove {}", path.display()))?;
             }

@@ -3,6 +3,8 @@
 // Each test binary uses its own share of these helpers.
 #![allow(dead_code)]
 
+pub mod model;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -52,6 +54,7 @@ impl Sandbox {
             .current_dir(self.root())
             .env("PATH", format!("{bin}:{}", std::env::var("PATH").unwrap()))
             .env("XDG_CACHE_HOME", self.path(".cache"))
+            .env("XDG_DATA_HOME", self.path(".data"))
             .env("XDG_STATE_HOME", self.path(".state"))
             .env("GIT_CONFIG_GLOBAL", "/dev/null");
         command

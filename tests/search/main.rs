@@ -4,3 +4,4 @@ mod cache;
 mod commands;
 #[path = "../common/mod.rs"]
 mod common;
+mod model;

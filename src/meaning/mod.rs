@@ -1,0 +1,16 @@
+//! What does this text mean? An embedding model turns it into a vector, and similar texts get
+//! similar vectors.
+//!
+//! The model is optional. [`model`] installs it, an [`Encoder`] runs it, and a [`Store`] keeps the
+//! vectors of one source. Nothing here knows of files or passages.
+
+mod download;
+mod encoder;
+mod graph;
+pub mod model;
+mod store;
+mod vector;
+
+pub use encoder::{Encoder, Priority, Runner};
+pub use store::{Key, STORE_FILE, Store};
+pub use vector::Vector;
