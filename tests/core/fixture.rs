@@ -102,12 +102,13 @@ pub fn ask(engine: &Engine, question: Question, format: Format) -> Result<String
     Ok(String::from_utf8_lossy(&answer).into())
 }
 
-/// The same cases in every run, and more of them with `PROPTEST_CASES`.
+/// The same cases in every run. `PROPTEST_CASES` gives more of them, and `PROPTEST_RNG_SEED` others.
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {
-    let chosen = std::env::var("PROPTEST_CASES").ok();
+    let chosen = |name| std::env::var(name).ok();
+    let seed = chosen("PROPTEST_RNG_SEED").map_or(2026, |seed| seed.parse().unwrap());
     proptest::test_runner::Config {
-        cases: chosen.map_or(cases, |cases| cases.parse().unwrap()),
-        rng_seed: proptest::test_runner::RngSeed::Fixed(2026),
+        cases: chosen("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap()),
+        rng_seed: proptest::test_runner::RngSeed::Fixed(seed),
         failure_persistence: None,
         max_shrink_iters: 200,
         ..Default::default()

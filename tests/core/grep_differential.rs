@@ -40,6 +40,10 @@ const BITS: &[&str] = &[
     ".",
 ];
 
+const REPEATS: &[&str] = &[
+    "?", "?", "*", "+", "+", "{0}", "{2}", "{0,2}", "{1,3}", "{4,}", "{5}", "??", "*?", "+?",
+];
+
 fn file() -> impl Strategy<Value = Vec<u8>> {
     let line = (
         prop::collection::vec(select(BITS), 0..5),
@@ -74,11 +78,14 @@ fn pattern() -> impl Strategy<Value = String> {
     ][..];
     let atom = prop_oneof![4 => select(BITS).prop_map(regex::escape), 1 => select(classes).prop_map(String::from)];
     atom.prop_recursive(3, 12, 4, |inner| {
-        let repeat = select(&["?", "*", "+", "{2}", "{1,3}", "{4,}", "{5}", "+?"][..]);
+        let repeat = || select(REPEATS);
         prop_oneof![
             3 => prop::collection::vec(inner.clone(), 2..4).prop_map(|parts| parts.concat()),
             2 => prop::collection::vec(inner.clone(), 2..4).prop_map(|parts| format!("(?:{})", parts.join("|"))),
-            2 => (inner.clone(), repeat).prop_map(|(part, repeat)| format!("(?:{part}){repeat}")),
+            2 => (inner.clone(), repeat()).prop_map(|(part, repeat)| format!("(?:{part}){repeat}")),
+            2 => (inner.clone(), repeat(), repeat(), inner.clone())
+                .prop_map(|(part, first, second, next)| format!("(?:(?:{part}){first}){second}{next}")),
+            1 => inner.clone().prop_map(|part| format!("(?:{part}|)")),
             1 => inner.prop_map(|part| format!("((?i){part})")),
         ]
     })
@@ -87,7 +94,7 @@ fn pattern() -> impl Strategy<Value = String> {
 static FILES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let files = prop::collection::vec(file(), 120);
     files
-        .new_tree(&mut TestRunner::deterministic())
+        .new_tree(&mut TestRunner::new(seeded(1)))
         .unwrap()
         .current()
 });
@@ -101,6 +108,7 @@ fn plain_scan(grep: &Grep) -> Vec<String> {
     };
     let regex = RegexBuilder::new(&pattern)
         .case_insensitive(grep.ignore_case)
+        .size_limit(usize::MAX)
         .build()
         .unwrap();
     let mut found = Vec::new();
@@ -128,4 +136,15 @@ fn grep_finds_what_a_plain_scan_finds() {
         let place = |hit: &str| hit.split(':').take(3).collect::<Vec<_>>().join(":");
         prop_assert_eq!(answer.lines().map(place).collect::<Vec<_>>(), plain_scan(&grep));
     });
+}
+
+#[test]
+fn a_repetition_can_be_optional() {
+    let fixture = Fixture::new(&[("a", "f(\nf  (\nf x(\n")]);
+    let grep = Grep {
+        pattern: r"f(?:\s+)?\(".into(),
+        ..Grep::default()
+    };
+    let answer = ask(&fixture.engine, Question::Grep(grep), Format::Text).unwrap();
+    assert_eq!(answer, "a:1:1:f(\na:2:1:f  (\n");
 }

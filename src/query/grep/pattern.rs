@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex_automata::Input;
+use regex_automata::meta::Regex;
+use regex_automata::nfa::thompson::WhichCaptures;
 use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{
-    Capture, Class, ClassBytes, ClassBytesRange, ClassUnicode, ClassUnicodeRange, Hir, HirKind,
+    Class, ClassBytes, ClassBytesRange, ClassUnicode, ClassUnicodeRange, Hir, HirKind,
     Look, Repetition,
 };
 
@@ -33,7 +35,7 @@ pub struct Pattern {
 impl Pattern {
     pub fn compile(grep: &Grep) -> Result<Self> {
         let source = if grep.fixed {
-            regex::escape(&grep.pattern)
+            regex_syntax::escape(&grep.pattern)
         } else {
             grep.pattern.clone()
         };
@@ -51,12 +53,8 @@ impl Pattern {
                 Hir::look(Look::WordEndHalfUnicode),
             ]);
         }
-        let regex = RegexBuilder::new(&hir.to_string())
-            .size_limit(MAX_COMPILED)
-            .dfa_size_limit(MAX_AUTOMATON)
-            .build();
         Ok(Self {
-            regex: regex.map_err(|error| Error::invalid(format!("bad pattern: {error}")))?,
+            regex: build(&hir)?,
             plan: Plan::of(&hir),
             stretch: Stretch::of(&hir),
             sees_returns,
@@ -71,17 +69,33 @@ impl Pattern {
         };
         while from <= text.len() {
             let Some(stretch) = &self.stretch else {
-                let start = self.regex.find_at(text, from)?.start();
+                let start = self.regex.find(Input::new(text).range(from..))?.start();
                 return Some((line_around(start), start));
             };
             let line = line_around(stretch.find(text, from)?);
-            match self.regex.find_at(&text[..line.end], line.start) {
+            match self.regex.find(Input::new(text).range(line.clone())) {
                 Some(found) => return Some((line, found.start())),
                 None => from = line.end + 1,
             }
         }
         None
     }
+}
+
+/// Compiles the tree itself. Printing it and parsing that would turn `(?:a+)?` into the lazy `a+?`.
+fn build(hir: &Hir) -> Result<Regex> {
+    let config = Regex::config()
+        .utf8_empty(false)
+        .which_captures(WhichCaptures::Implicit)
+        .nfa_size_limit(Some(MAX_COMPILED))
+        .hybrid_cache_capacity(MAX_AUTOMATON);
+    let built = Regex::builder().configure(config).build_from_hir(hir);
+    built.map_err(|error| match error.size_limit() {
+        Some(limit) => Error::invalid(format!(
+            "bad pattern: compiled, it exceeds the size limit of {limit} bytes"
+        )),
+        None => Error::invalid(format!("bad pattern: {error}")),
+    })
 }
 
 fn explain(error: regex_syntax::Error) -> Error {
@@ -131,10 +145,6 @@ fn within_lines(hir: Hir, sees_returns: &mut bool) -> Result<Hir> {
             let sub = Box::new(within_lines(*repetition.sub, sees_returns)?);
             Hir::repetition(Repetition { sub, ..repetition })
         }
-        // Without its group, a repeated repetition would be printed as a lazy one.
-        HirKind::Capture(capture) => {
-            let sub = Box::new(within_lines(*capture.sub, sees_returns)?);
-            Hir::capture(Capture { sub, ..capture })
-        }
+        HirKind::Capture(capture) => within_lines(*capture.sub, sees_returns)?,
     })
 }

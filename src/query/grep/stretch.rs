@@ -18,7 +18,6 @@ impl Stretch {
     /// The most telling stretch that every match of `hir` holds.
     pub fn of(hir: &Hir) -> Option<Self> {
         match hir.kind() {
-            HirKind::Capture(capture) => Self::of(&capture.sub),
             HirKind::Concat(parts) => parts.iter().filter_map(Self::of).max_by_key(Self::rarity),
             HirKind::Repetition(repetition) if repetition.min > 0 => {
                 let HirKind::Class(class) = repetition.sub.kind() else {
