@@ -22,7 +22,7 @@ const SCHEMA: &str = concat!(
 );
 
 /// Raise this when the same file would be indexed differently.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 const FACT_TABLES: [&str; 5] = [
     "DELETE FROM entry_sections WHERE entry = ?",

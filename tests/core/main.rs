@@ -5,3 +5,4 @@ mod fixture;
 mod grep_differential;
 mod projection;
 mod queries;
+mod words;

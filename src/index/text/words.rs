@@ -69,8 +69,8 @@ enum Role {
 fn role(c: char) -> Role {
     match u32::from(c) {
         _ if c.is_ascii_alphanumeric() => Role::Letter,
-        // Padding, the soft hyphen, Hangul's vowels and finals, and half-width voicing marks.
-        0x7f | 0xad | 0x1160..=0x11ff | 0xff9e..=0xff9f => Role::Mark,
+        // Padding, the soft hyphen, the joiner, Hangul's vowels and finals, and half-width voicing.
+        0x7f | 0xad | 0x200d | 0x1160..=0x11ff | 0xff9e..=0xff9f => Role::Mark,
         _ if is_combining_mark(c) => Role::Mark,
         // Emoji, which notes use as status words.
         0x2600..=0x27bf | 0x2b00..=0x2bff | 0x1f000..=0x1faff => Role::Single,
@@ -87,6 +87,11 @@ fn role(c: char) -> Role {
         | 0x20000..=0x3ffff => Role::Single,
         _ => Role::Letter,
     }
+}
+
+/// Whether `word` is one character of a script that has no spaces.
+pub fn is_unspaced(word: &str) -> bool {
+    word.starts_with(|c| role(c) == Role::Single)
 }
 
 /// The words of one run.
@@ -146,11 +151,14 @@ pub fn fold_into(text: &[u8], folded: &mut String) {
         let visible = text.iter().filter(|&&byte| byte != PAD);
         return folded.extend(visible.map(|byte| char::from(byte.to_ascii_lowercase())));
     }
-    // Other scripts' marks are letters in all but name, so they stay.
-    let is_accent =
-        |c: &char| matches!(u32::from(*c), 0x7f | 0xad | 0x300..=0x36f | 0xfe00..=0xfe0f);
+    let mut previous = ' ';
+    let is_kept = |&c: &char| {
+        // The Cyrillic й is a letter of its own, although Unicode writes it as и with a breve.
+        let is_short_i = std::mem::replace(&mut previous, c) == 'и' && c == '\u{306}';
+        is_short_i || !is_optional_mark(c)
+    };
     let plain = text.chars().nfkd().flat_map(char::to_lowercase);
-    for c in plain.filter(|c| !is_accent(c)).nfc() {
+    for c in plain.filter(is_kept).nfc() {
         match c {
             'ß' => folded.push_str("ss"),
             'æ' => folded.push_str("ae"),
@@ -161,8 +169,31 @@ pub fn fold_into(text: &[u8], folded: &mut String) {
             'ı' => folded.push('i'),
             'ς' => folded.push('σ'),
             '’' => folded.push('\''),
+            // Arabic and Persian letters that writers and keyboards use for one another.
+            '\u{671}' => folded.push('\u{627}'),
+            '\u{629}' => folded.push('\u{647}'),
+            '\u{649}' | '\u{6cc}' => folded.push('\u{64a}'),
+            '\u{6a9}' => folded.push('\u{643}'),
+            // Their digits. Both sets start at a multiple of 16.
+            '\u{660}'..='\u{669}' | '\u{6f0}'..='\u{6f9}' => {
+                folded.extend(char::from_digit(u32::from(c) % 16, 10));
+            }
+            // Hindi writes a nasal vowel with either mark.
+            '\u{901}' => folded.push('\u{902}'),
             _ => folded.push(c),
         }
+    }
+}
+
+/// Whether people write the same word with and without `c`. Other marks, such as the vowels of
+/// Hindi and Thai, tell words apart.
+fn is_optional_mark(c: char) -> bool {
+    match u32::from(c) {
+        // Padding, the soft hyphen, accents, Arabic's tatweel, the nukta, the joiner and variants.
+        0x7f | 0xad | 0x300..=0x36f | 0x640 | 0x93c | 0x200d | 0xfe00..=0xfe0f => true,
+        // Hebrew and Arabic: vowel points, hamza, and the marks for chanting.
+        0x590..=0x6ff | 0x898..=0x8ff | 0xfb1e => is_combining_mark(c),
+        _ => false,
     }
 }
 
@@ -197,6 +228,20 @@ mod tests {
             folded_words(text.nfd().collect::<String>().as_bytes()),
             expected
         );
+    }
+
+    #[test]
+    fn optional_marks_are_dropped_and_others_kept() {
+        for (written, plain) in [
+            ("كِتَاب", "كتاب"),
+            ("أحمد إسلام آمن ٱلله", "احمد اسلام امن الله"),
+            ("كتـــاب مدرسة مستشفى ٢٠٢٦", "كتاب مدرسه مستشفي 2026"),
+            ("שָׁלוֹם בְּרֵאשִׁ֖ית", "שלום בראשית"),
+            ("Ёлка мой", "елка мой"),
+            ("कुल कल", "कुल कल"),
+        ] {
+            assert_eq!(folded_words(written.as_bytes()).join(" "), plain);
+        }
     }
 
     #[test]

@@ -4,11 +4,11 @@ use rayon::prelude::*;
 use tantivy::postings::{Postings, TermInfo};
 use tantivy::{DocSet, TERMINATED};
 
-use super::lines::{Lines, Spot};
 use super::phrase::Phrase;
+use super::punctuation;
 use crate::Result;
+use crate::index::Shard;
 use crate::index::text::terms::Zone;
-use crate::index::{Entry, Shard, readable};
 use crate::query::Context;
 
 /// Fewer files than this are not worth waking another thread for.
@@ -219,7 +219,7 @@ fn confirm(
             .snapshot
             .by_id(found[0].file)
             .expect("a living document has a file");
-        confirm_in(file, found.to_vec(), phrase, context)
+        punctuation::confirm(file, found.to_vec(), phrase, context.snapshot)
     };
     let by_file: Vec<_> = occurrences.chunk_by(|a, b| a.file == b.file).collect();
     Ok(map_files(&by_file, in_file)?.concat())
@@ -238,41 +238,4 @@ pub fn map_files<T: Sync, U: Send>(
         .with_min_len(FILES_PER_TASK)
         .map(work)
         .collect()
-}
-
-fn confirm_in(
-    file: &Entry,
-    mut found: Vec<Occurrence>,
-    phrase: &Phrase,
-    context: &Context<'_>,
-) -> Result<Vec<Occurrence>> {
-    let mut lines = Lines::new(context.snapshot, file);
-    for literal in &phrase.literals {
-        // One huge line can hold every occurrence, and must be read only once.
-        let mut last_line = (0, false);
-        let mut is_in_line = |spot| -> Result<bool> {
-            let Some(line) = lines.at(spot)? else {
-                return Ok(false);
-            };
-            if last_line.0 != line.number {
-                last_line = (
-                    line.number,
-                    literal.is_in(&readable(line.text(), file.class.parser)),
-                );
-            }
-            Ok(last_line.1)
-        };
-        let mut kept = Vec::new();
-        for occurrence in found {
-            let confirmed = match occurrence.zone {
-                Zone::Body => is_in_line(Spot::Position(occurrence.position + literal.word))?,
-                Zone::Heading => is_in_line(Spot::of_heading(occurrence.position))?,
-                Zone::Title => literal.is_in(file.title.as_deref().unwrap_or_default().as_bytes()),
-                Zone::Name => literal.is_in(file.path.name()),
-            };
-            kept.extend(confirmed.then_some(occurrence));
-        }
-        found = kept;
-    }
-    Ok(found)
 }

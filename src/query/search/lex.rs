@@ -1,13 +1,15 @@
 //! Cuts a query into tokens. Whatever is not clearly syntax is text.
 
-use crate::{Error, Result};
+use crate::Error;
 
 const KEYS: [&str; 14] = [
     "path", "section", "category", "kind", "ext", "tag", "title", "heading", "task", "links-to",
     "modified", "match", "sort", "limit",
 ];
 
-#[derive(Debug, PartialEq)]
+const OPENING_QUOTES: [char; 2] = ['"', '“'];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Token<'a> {
     Open,
     Close,
@@ -15,19 +17,32 @@ pub enum Token<'a> {
     Not,
     Word(&'a str),
     Quoted(&'a str),
+    /// A word with a quote that is never closed.
+    Unclosed(&'a str),
     /// `key:value` or `key:"value"`.
     Pair(&'a str, &'a str),
+}
+
+impl<'a> Token<'a> {
+    /// What it says when it is read as plain text.
+    pub fn text(&self) -> Option<&'a str> {
+        match *self {
+            Self::Word(text) | Self::Quoted(text) | Self::Unclosed(text) => Some(text),
+            Self::Or => Some("or"),
+            Self::Open | Self::Close | Self::Not | Self::Pair(..) => None,
+        }
+    }
 }
 
 pub fn bad(cause: impl std::fmt::Display) -> Error {
     Error::invalid(format!("bad query: {cause}"))
 }
 
-pub fn tokens(query: &str) -> Result<Vec<Token<'_>>> {
+pub fn tokens(query: &str) -> Vec<Token<'_>> {
     let (mut tokens, mut depth) = (Vec::new(), 0);
     let mut rest = query.trim_start();
     while !rest.is_empty() {
-        let (token, after) = next(rest, depth > 0)?;
+        let (token, after) = next(rest, depth > 0);
         match token {
             Token::Open => depth += 1,
             Token::Close => depth -= 1,
@@ -38,23 +53,23 @@ pub fn tokens(query: &str) -> Result<Vec<Token<'_>>> {
         }
         rest = after.trim_start();
     }
-    Ok(tokens)
+    tokens
 }
 
-fn next(text: &str, in_group: bool) -> Result<(Token<'_>, &str)> {
-    if let Some((phrase, after)) = quoted(text)? {
-        return Ok((Token::Quoted(phrase), after));
+fn next(text: &str, in_group: bool) -> (Token<'_>, &str) {
+    if let Some((phrase, after)) = quoted(text) {
+        return (Token::Quoted(phrase), after);
     }
     match text.as_bytes() {
         [b'(', b')', ..] => {}
-        [b'(', ..] => return Ok((Token::Open, &text[1..])),
-        [b')', ..] if in_group => return Ok((Token::Close, &text[1..])),
-        [b'[', b' ', b']', ..] => return Ok((Token::Word(&text[..3]), &text[3..])),
+        [b'(', ..] => return (Token::Open, &text[1..]),
+        [b')', ..] if in_group => return (Token::Close, &text[1..]),
+        [b'[', b' ', b']', ..] => return (Token::Word(&text[..3]), &text[3..]),
         // `--force` and `->` are text.
         [b'-', ..]
             if text[1..].starts_with(|c: char| c.is_alphanumeric() || "\"“([@.".contains(c)) =>
         {
-            return Ok((Token::Not, &text[1..]));
+            return (Token::Not, &text[1..]);
         }
         _ => {}
     }
@@ -66,25 +81,21 @@ fn next(text: &str, in_group: bool) -> Result<(Token<'_>, &str)> {
     let is_pair = |(key, value): &(&str, &str)| {
         !value.starts_with(':') && (is_meta(key) || (KEYS.contains(key) && !value.is_empty()))
     };
-    Ok(match word.split_once(':').filter(is_pair) {
-        Some((key, value)) => {
-            let (value, after) = quoted(&text[key.len() + 1..])?.unwrap_or((value, after));
-            (Token::Pair(key, value), after)
-        }
+    match word.split_once(':').filter(is_pair) {
+        Some((key, value)) => match quoted(&text[key.len() + 1..]) {
+            Some((value, after)) => (Token::Pair(key, value), after),
+            None if value.starts_with(OPENING_QUOTES) => (Token::Unclosed(word), after),
+            None => (Token::Pair(key, value), after),
+        },
         None if word == "OR" => (Token::Or, after),
+        None if word.starts_with(OPENING_QUOTES) => (Token::Unclosed(word), after),
         None => (Token::Word(word), after),
-    })
+    }
 }
 
 /// What the quotes that open `text` hold, and what follows them.
-fn quoted(text: &str) -> Result<Option<(&str, &str)>> {
-    let Some(inside) = text.strip_prefix(['"', '“']) else {
-        return Ok(None);
-    };
-    inside
-        .split_once(['"', '”'])
-        .map(Some)
-        .ok_or_else(|| bad("a quote is not closed"))
+fn quoted(text: &str) -> Option<(&str, &str)> {
+    text.strip_prefix(OPENING_QUOTES)?.split_once(['"', '”'])
 }
 
 /// A word keeps the parentheses that it opens itself, as in `read(2)`.

@@ -7,6 +7,8 @@ mod lines;
 mod matches;
 mod parse;
 mod phrase;
+mod punctuation;
+mod question;
 mod rank;
 mod render;
 mod snippet;

@@ -8,14 +8,14 @@ use std::vec::IntoIter;
 use super::filter::Filter;
 use super::lex::{self, Token, bad};
 use super::phrase::Phrase;
-use super::stop_words::is_stop_word;
-use crate::Result;
+use super::question;
 use crate::index::text::terms::Zone;
 use crate::query::Search;
+use crate::{Error, Result};
 
 const MAX_QUERY: usize = 4096;
 const MAX_DEPTH: usize = 32;
-const DEFAULT_LIMIT: usize = 50;
+pub const DEFAULT_LIMIT: usize = 50;
 
 /// A parsed query.
 pub struct Query {
@@ -44,7 +44,7 @@ impl Query {
         }
         let (mut any, mut by_recency, mut limit) = (search.any, false, DEFAULT_LIMIT);
         let (mut tokens, mut has_options) = (Vec::new(), false);
-        let mut lexed = lex::tokens(&search.query)?.into_iter().peekable();
+        let mut lexed = lex::tokens(&search.query).into_iter().peekable();
         while let Some(token) = lexed.next() {
             let is_operand = matches!(tokens.last(), Some(Token::Not | Token::Or))
                 || lexed.peek() == Some(&Token::Or);
@@ -69,11 +69,11 @@ impl Query {
         let expr = if tokens.is_empty() && has_options {
             Expr::All(Vec::new())
         } else {
-            let mut parser = Parser {
-                tokens: tokens.into_iter().peekable(),
-                any,
-            };
-            parser.group(0)?
+            match Parser::parse(tokens.clone(), any) {
+                // A question's brackets and quotes need not pair up.
+                Err(_) if any => question::plain(&tokens)?.ok_or_else(no_word)?,
+                parsed => parsed?,
+            }
         };
         let limit = Some(search.limit.unwrap_or(limit))
             .filter(|&limit| limit > 0)
@@ -87,12 +87,35 @@ impl Query {
     }
 }
 
+fn no_word() -> Error {
+    bad("it has no word to look for; grep finds symbols")
+}
+
+/// What `key:value` asks of a file.
+pub fn field(key: &str, value: &str) -> Result<Expr> {
+    let zone = match key {
+        "title" => Zone::Title,
+        "heading" => Zone::Heading,
+        "match" | "sort" | "limit" => return Err(bad(format!("{key}: is not a filter"))),
+        _ => return Filter::parse(key, value).map(Expr::Filter),
+    };
+    let phrase = Phrase::exact(value, Some(zone));
+    phrase
+        .map(Expr::Text)
+        .ok_or_else(|| bad(format!("{key}: takes a word")))
+}
+
 struct Parser<'a> {
     tokens: Peekable<IntoIter<Token<'a>>>,
     any: bool,
 }
 
-impl Parser<'_> {
+impl<'a> Parser<'a> {
+    fn parse(tokens: Vec<Token<'a>>, any: bool) -> Result<Expr> {
+        let tokens = tokens.into_iter().peekable();
+        Self { tokens, any }.group(0)
+    }
+
     /// Terms side by side, up to the end of the group.
     fn group(&mut self, depth: usize) -> Result<Expr> {
         let mut terms = Vec::new();
@@ -104,20 +127,13 @@ impl Parser<'_> {
             terms.extend(self.alternatives(depth)?);
         }
         if terms.is_empty() {
-            return Err(bad("it has no word to look for; grep finds symbols"));
+            return Err(no_word());
         }
-        if !self.any {
-            return Ok(Expr::All(terms));
-        }
-        // Filters and exclusions still hold; only the words become a choice.
-        let (mut words, mut required): (Vec<_>, Vec<_>) =
-            terms.into_iter().partition(Expr::is_words);
-        let is_filler = |word: &Expr| matches!(word, Expr::Text(phrase) if phrase.single().is_some_and(is_stop_word));
-        if !words.iter().all(is_filler) {
-            words.retain(|word| !is_filler(word));
-        }
-        required.extend((!words.is_empty()).then_some(Expr::Any(words)));
-        Ok(Expr::All(required))
+        Ok(if self.any {
+            question::any_word(terms)
+        } else {
+            Expr::All(terms)
+        })
     }
 
     /// One term, or several joined by `OR`, which binds more tightly than a space.
@@ -152,6 +168,10 @@ impl Parser<'_> {
                     .ok_or_else(|| bad("a parenthesis is not closed"))?;
                 vec![group]
             }
+            // In a question, `-EINVAL` and `-rf` are what it asks about.
+            Some(Token::Not) if self.any && matches!(self.tokens.peek(), Some(Token::Word(_))) => {
+                self.term(depth)?
+            }
             Some(Token::Not) => {
                 let any = std::mem::replace(&mut self.any, false);
                 let excluded = self.term(depth + 1)?;
@@ -160,10 +180,9 @@ impl Parser<'_> {
                     (!excluded.is_empty()).then(|| Expr::Not(Box::new(Expr::All(excluded)))),
                 )
             }
-            Some(Token::Quoted(phrase)) => text(Phrase::exact(phrase.split_whitespace(), None)),
-            Some(Token::Word(word)) if self.any => {
-                Phrase::loose(word).into_iter().map(Expr::Text).collect()
-            }
+            Some(Token::Quoted(phrase)) => text(Phrase::exact(phrase, None)),
+            Some(Token::Word(word) | Token::Unclosed(word)) if self.any => question::words(word),
+            Some(Token::Unclosed(_)) => return Err(bad("a quote is not closed")),
             // An operator to some, and to others the middle of `DO NOT EDIT`.
             Some(Token::Word("NOT")) if self.tokens.peek().is_some() => {
                 return Err(bad(
@@ -177,22 +196,11 @@ impl Parser<'_> {
                     .tokens
                     .next_if(|next| leads && matches!(next, Token::Word(_)))
                 {
-                    Some(Token::Word(next)) => text(Phrase::exact([word, next], None)),
-                    _ => text(Phrase::exact([word], None)),
+                    Some(Token::Word(next)) => text(Phrase::labelled(word, next)),
+                    _ => Phrase::unquoted(word).map(Expr::Text).collect(),
                 }
             }
-            Some(Token::Pair(key @ ("title" | "heading"), value)) => {
-                let zone = if key == "title" {
-                    Zone::Title
-                } else {
-                    Zone::Heading
-                };
-                let phrase = Phrase::exact(value.split_whitespace(), Some(zone));
-                vec![Expr::Text(
-                    phrase.ok_or_else(|| bad(format!("{key}: takes a word")))?,
-                )]
-            }
-            Some(Token::Pair(key, value)) => vec![Expr::Filter(Filter::parse(key, value)?)],
+            Some(Token::Pair(key, value)) => vec![field(key, value)?],
             Some(Token::Or | Token::Close) | None => {
                 return Err(bad("OR needs a term on each side"));
             }
@@ -201,7 +209,8 @@ impl Parser<'_> {
 }
 
 impl Expr {
-    fn is_words(&self) -> bool {
+    /// Whether it asks only for words, anywhere in a file.
+    pub fn is_words(&self) -> bool {
         match self {
             Self::Text(phrase) => phrase.zone.is_none(),
             Self::All(parts) | Self::Any(parts) => parts.iter().all(Self::is_words),

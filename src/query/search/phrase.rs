@@ -1,5 +1,7 @@
 //! What some text in a query asks for.
 
+use std::{fmt, iter};
+
 use crate::index::text::terms::{self, Pattern, Zone};
 use crate::index::text::words;
 
@@ -12,8 +14,9 @@ pub struct Phrase {
     pub zone: Option<Zone>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Word {
+    typed: String,
     /// Folded.
     surface: String,
     /// `*` or `~`, if one followed it.
@@ -27,11 +30,41 @@ pub struct Literal {
     text: String,
     /// Whether a longer word may start with its end.
     is_open: bool,
-    /// The number of its first word in the phrase.
+    /// The number of its first word in the phrase or, if it has none, of the word after it.
     pub word: u32,
+    /// Whether it is only punctuation, which may stand on any line between its neighbours.
+    pub is_wordless: bool,
+}
+
+impl PartialEq for Word {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.surface, self.wildcard) == (&other.surface, other.wildcard)
+    }
+}
+
+/// For a message about it.
+impl fmt::Display for Phrase {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let [literal] = &self.literals[..] {
+            return out.write_str(&literal.text);
+        }
+        for (index, word) in self.words.iter().enumerate() {
+            let gap = if index == 0 || word.is_unspaced() {
+                ""
+            } else {
+                " "
+            };
+            write!(out, "{gap}{}", word.typed)?;
+        }
+        Ok(())
+    }
 }
 
 impl Word {
+    fn is_unspaced(&self) -> bool {
+        words::is_unspaced(&self.surface)
+    }
+
     /// The word stands for all that any of these finds.
     pub fn patterns(&self) -> Vec<Pattern> {
         let (surface, inflections) = (&self.surface, Pattern::inflections(&self.surface));
@@ -59,10 +92,56 @@ impl Literal {
     }
 }
 
+/// Whether `c` parts words as a space does: a dash, an ellipsis, a typographic quote, a mark of
+/// writing direction, or the punctuation of another script.
+fn is_separator(c: char) -> bool {
+    match c {
+        '’' => false,
+        '¡' | '¿' | '«' | '»' | '‹' | '›' | '·' | '・' => true,
+        '\u{5be}' | '\u{60c}' | '\u{61b}' | '\u{61f}' | '\u{6d4}' | '\u{37e}' | '।' | '॥' => {
+            true
+        }
+        '\u{200b}' | '\u{200c}' | '\u{200e}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => true,
+        '、' | '。' | '〈'..='】' | '〔'..='〟' => true,
+        '！' | '（' | '）' | '，' | '．' | '：' | '；' | '？' | '～' => true,
+        _ => c.is_whitespace(),
+    }
+}
+
+/// `text` without the quotes, Markdown emphasis and sentence punctuation around it.
+fn bare(text: &str) -> &str {
+    let text = text.trim_start_matches(['`', '\'']);
+    let text = text.trim_end_matches(['`', '\'', '’', '.', ',', ';', '?', '!']);
+    let inside = |mark: &str| text.strip_prefix(mark)?.strip_suffix(mark);
+    // `__init__` is a name.
+    let emphasised = (["***", "**", "*", "~~"].into_iter().find_map(inside))
+        .or_else(|| inside("_").filter(|inside| !inside.starts_with('_')));
+    match emphasised {
+        Some(inside) if inside.contains(char::is_alphanumeric) => inside.trim_matches('`'),
+        _ => text,
+    }
+}
+
+/// `text` without an English possessive ending.
+fn without_possessive(text: &str) -> &str {
+    let stem = text.strip_suffix(['s', 'S']);
+    stem.and_then(|stem| stem.strip_suffix(['\'', '’']))
+        .unwrap_or(text)
+}
+
 impl Phrase {
-    /// Just this text, given as its stretches between spaces; `None` if it has no word.
-    pub fn exact<'a>(
-        stretches: impl IntoIterator<Item = &'a str>,
+    /// Just this text; `None` if it has no word.
+    pub fn exact(text: &str, zone: Option<Zone>) -> Option<Self> {
+        Self::of_stretches(text.split(is_separator), zone)
+    }
+
+    /// A label such as `TODO:`, or a checkbox, and the word that follows it.
+    pub fn labelled(label: &str, word: &str) -> Option<Self> {
+        Self::of_stretches(iter::once(label).chain(word.split(is_separator)), None)
+    }
+
+    fn of_stretches<'a>(
+        stretches: impl Iterator<Item = &'a str>,
         zone: Option<Zone>,
     ) -> Option<Self> {
         let mut phrase = Self {
@@ -70,22 +149,25 @@ impl Phrase {
             literals: Vec::new(),
             zone,
         };
-        stretches
-            .into_iter()
-            .for_each(|stretch| phrase.append(stretch));
-        let last = phrase.words.len().checked_sub(1)? as u32;
-        phrase
-            .literals
-            .iter_mut()
-            .for_each(|literal| literal.word = literal.word.min(last));
-        Some(phrase)
+        stretches.for_each(|stretch| phrase.append(stretch));
+        (!phrase.words.is_empty()).then_some(phrase)
+    }
+
+    /// What a word of a query asks for. A dash or the like parts it into several.
+    pub fn unquoted(word: &str) -> impl Iterator<Item = Self> {
+        // Emphasis can span several words, so each may have just one end of it.
+        let stretches = word.split(is_separator).map(|stretch| {
+            let stretch = bare(stretch);
+            let inside = stretch.strip_prefix("**");
+            inside
+                .filter(|rest| rest.starts_with(char::is_alphanumeric))
+                .unwrap_or(stretch)
+        });
+        stretches.filter_map(|stretch| Self::exact(without_possessive(stretch), None))
     }
 
     fn append(&mut self, stretch: &str) {
-        let bare = stretch.trim_start_matches(['`', '\'', '‘', '¿', '¡']);
-        let bare = bare.trim_end_matches([
-            '`', '\'', '’', '.', ',', ';', '?', '!', '。', '，', '？', '！',
-        ]);
+        let bare = bare(stretch);
         let stem = bare.trim_end_matches(['*', '~']);
         let wildcard = bare
             .chars()
@@ -104,8 +186,10 @@ impl Phrase {
             };
             covered = word.end;
             let mut surface = String::new();
-            words::surface_into(&text.as_bytes()[word], &mut surface);
+            let typed = &text[word];
+            words::surface_into(typed.as_bytes(), &mut surface);
             self.words.push(Word {
+                typed: typed.into(),
                 surface,
                 wildcard: None,
             });
@@ -118,30 +202,55 @@ impl Phrase {
                 text: words::fold(text.as_bytes()),
                 is_open: wildcard.is_some() || covered < text.len(),
                 word: first as u32,
+                is_wordless: self.words.len() == first,
             });
         }
     }
 
-    /// One word of a question, in which punctuation is only that.
-    pub fn loose(word: &str) -> Vec<Self> {
-        let word = word.trim_start_matches(|c: char| c.is_ascii_punctuation());
-        let word = word.trim_end_matches(|c: char| c.is_ascii_punctuation() && !"*~+#".contains(c));
-        let Some(phrase) = Self::exact([word], None) else {
-            return Vec::new();
-        };
-        if !phrase.literals.is_empty() {
-            return vec![phrase];
-        }
-        // Unspaced text has no words to go by, and pairs of characters are the next best thing.
-        let is_unspaced = phrase.words.len() > 1 && !word.contains(['-', '\'', '’']);
-        let parts = phrase.words.windows(if is_unspaced { 2 } else { 1 });
-        parts
-            .map(|words| Self {
-                words: words.to_vec(),
-                literals: Vec::new(),
-                zone: None,
-            })
+    /// What some text in a question asks for: each word, and each name such as `std::fs` as well.
+    pub fn loose(text: &str) -> impl Iterator<Item = Self> {
+        text.split(is_separator).flat_map(|stretch| {
+            let stretch = without_possessive(bare(stretch));
+            let stretch =
+                stretch.trim_start_matches(|c: char| !c.is_alphanumeric() && c.is_ascii());
+            let is_noise = |c: char| c.is_ascii_punctuation() && !"*~+#".contains(c);
+            let mut stretch = stretch.trim_end_matches(is_noise);
+            if stretch.ends_with("**") || stretch.ends_with("~~") {
+                stretch = stretch.trim_end_matches(['*', '~']);
+            }
+            let Some(whole) = Self::exact(stretch, None) else {
+                return Vec::new();
+            };
+            let mut parts = whole.parts();
+            let is_name = !whole.literals.is_empty()
+                && !whole.words.iter().any(Word::is_unspaced)
+                && stretch.contains(|c: char| c.is_ascii_digit() || "_.:@+#=&".contains(c));
+            if is_name {
+                // The `82` of `0.82.1` and the `C` of `C++` say nothing by themselves.
+                let is_version = stretch.chars().all(|c| c.is_ascii_digit() || c == '.');
+                parts.retain(|part| !is_version && part.words[0].surface.len() > 1);
+                parts.insert(0, whole);
+            }
+            parts
+        })
+    }
+
+    /// Each word by itself. Unspaced text has no words to go by, so it gives pairs of characters.
+    fn parts(&self) -> Vec<Self> {
+        let runs = self
+            .words
+            .chunk_by(|a, b| a.is_unspaced() && b.is_unspaced());
+        runs.flat_map(|run| run.windows(run.len().min(2)))
+            .map(Self::of_words)
             .collect()
+    }
+
+    fn of_words(words: &[Word]) -> Self {
+        Self {
+            words: words.to_vec(),
+            literals: Vec::new(),
+            zone: None,
+        }
     }
 
     /// The word, if this is one plain word.
@@ -151,6 +260,7 @@ impl Phrase {
                 Word {
                     surface,
                     wildcard: None,
+                    ..
                 },
             ] if self.literals.is_empty() => Some(surface),
             _ => None,

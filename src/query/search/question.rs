@@ -1,0 +1,70 @@
+//! Questions in plain language, in which any word is enough and punctuation is only that.
+
+use super::lex::{self, Token};
+use super::parse::{self, DEFAULT_LIMIT, Expr, Query};
+use super::phrase::Phrase;
+use super::stop_words::is_stop_word;
+use crate::Result;
+
+/// Words after this many are ignored, which bounds the work for a pasted page.
+const MAX_WORDS: usize = 1024;
+
+impl Query {
+    /// The words and filters of a question, and its text without those filters.
+    /// All other syntax is text, and so is a filter with a bad value.
+    #[allow(dead_code)]
+    pub fn from_question(question: &str) -> (Self, String) {
+        let mut tokens = Vec::new();
+        for token in lex::tokens(question) {
+            match token {
+                Token::Pair(key, value) if parse::field(key, value).is_err() => {
+                    tokens.extend([Token::Word(key), Token::Word(value)]);
+                }
+                token => tokens.push(token),
+            }
+        }
+        let text: Vec<_> = tokens.iter().filter_map(Token::text).collect();
+        let expr = plain(&tokens).ok().flatten();
+        let query = Self {
+            expr: expr.unwrap_or(Expr::Any(Vec::new())),
+            any: true,
+            by_recency: false,
+            limit: DEFAULT_LIMIT,
+        };
+        (query, text.join(" "))
+    }
+}
+
+/// Reads all tokens but `key:value` as text. `None` if they hold neither a word nor a filter.
+pub fn plain(tokens: &[Token<'_>]) -> Result<Option<Expr>> {
+    let mut terms = Vec::new();
+    for (index, token) in tokens.iter().enumerate() {
+        let Token::Pair(key, value) = *token else {
+            terms.extend(token.text().into_iter().flat_map(words));
+            continue;
+        };
+        let field = parse::field(key, value)?;
+        terms.push(match tokens[..index].last() {
+            Some(Token::Not) => Expr::Not(Box::new(field)),
+            _ => field,
+        });
+    }
+    Ok((!terms.is_empty()).then(|| any_word(terms)))
+}
+
+/// The words of some text in a question.
+pub fn words(text: &str) -> Vec<Expr> {
+    Phrase::loose(text).map(Expr::Text).collect()
+}
+
+/// Makes the words among `terms` a choice. Filters and exclusions still hold.
+pub fn any_word(terms: Vec<Expr>) -> Expr {
+    let (mut words, mut required): (Vec<_>, Vec<_>) = terms.into_iter().partition(Expr::is_words);
+    let is_stop = |word: &Expr| matches!(word, Expr::Text(phrase) if phrase.single().is_some_and(is_stop_word));
+    if !words.iter().all(is_stop) {
+        words.retain(|word| !is_stop(word));
+    }
+    words.truncate(MAX_WORDS);
+    required.extend((!words.is_empty()).then_some(Expr::Any(words)));
+    Expr::All(required)
+}

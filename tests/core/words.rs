@@ -1,0 +1,116 @@
+//! Text and questions as people write them.
+
+use crate::fixture::Fixture;
+
+#[test]
+fn punctuation_in_a_phrase_may_stand_on_any_line_between_its_words() {
+    for (query, hit, miss) in [
+        (
+            "\"(ready) { return\"",
+            "if (ready) {\n  return;",
+            "{ if (ready)\n  return {",
+        ),
+        (
+            "\"return total; }\"",
+            "return total;\n\n}\n",
+            "} return total;\nnext }",
+        ),
+        (
+            "\"take: - restart\"",
+            "To take:\n- restart",
+            "To take:\nrestart - now",
+        ),
+        ("\"a && b\"", "a\r\n&&\r\nb", "a\r\n||\r\nb"),
+        ("\"{ name\"", "{\n  name", "[\n  name"),
+    ] {
+        let fixture = Fixture::new(&[("hit", hit), ("miss", miss)]);
+        assert_eq!(fixture.found(query), "hit", "{query}");
+    }
+}
+
+#[test]
+fn punctuation_around_a_word_is_not_looked_for() {
+    let fixture = Fixture::new(&[
+        ("hit", "Take the mutex before you lock the table."),
+        ("miss", "Nothing of the kind."),
+    ]);
+    for query in [
+        "mutex's",
+        "mutex’s?",
+        "**mutex**",
+        "*mutex*",
+        "_mutex_",
+        "~~mutex~~",
+        "**`mutex`**,",
+        "**mutex lock**",
+        "mutex—lock",
+        "mutex…",
+        "«mutex»",
+        "「mutex」、lock。",
+        "\u{200f}mutex؟",
+    ] {
+        assert_eq!(fixture.found(query), "hit", "{query}");
+        assert_eq!(
+            fixture.found(&format!("match:any {query}")),
+            "hit",
+            "{query}"
+        );
+    }
+    assert_eq!(fixture.found("__mutex__"), "");
+}
+
+#[test]
+fn stray_syntax_in_a_question_is_text() {
+    let fixture = Fixture::new(&[
+        ("hit", "open returns -EINVAL. Enable swap."),
+        ("miss", "Nothing of the kind."),
+    ]);
+    for question in [
+        "what does -EINVAL mean",
+        "is swap (or zram enabled",
+        "swap (?) on",
+        "swap) on",
+        "what is the \"best swap",
+        "title:\"swap",
+        "swap OR",
+        "NOT swap",
+        "swap/zram",
+        "[swap]",
+        "zram,swap",
+        "swap.start()",
+    ] {
+        assert_eq!(
+            fixture.found(&format!("match:any {question}")),
+            "hit",
+            "{question}"
+        );
+    }
+}
+
+#[test]
+fn a_question_keeps_its_phrases_filters_and_names() {
+    let fixture = Fixture::new(&[
+        ("a.md", "swap space, ADR-0041, 0.82.1"),
+        ("b.txt", "space to swap, ADR-0042, 82"),
+    ]);
+    assert_eq!(fixture.found("match:any \"swap space\" zram"), "a.md");
+    assert_eq!(fixture.found("match:any swap -\"0041\""), "b.txt");
+    assert_eq!(fixture.found("match:any (swap -ext:md"), "b.txt");
+    assert_eq!(fixture.found("match:any 0.82.1"), "a.md");
+    assert_eq!(fixture.ranked("match:any adr-0042?"), ["b.txt", "a.md"]);
+}
+
+#[test]
+fn arabic_and_hebrew_match_with_or_without_marks() {
+    let fixture = Fixture::new(&[("ar", "كِتَاب أحمد"), ("he", "שלום")]);
+    assert_eq!(fixture.found("كتاب احمد"), "ar");
+    assert_eq!(fixture.found("שָׁלוֹם"), "he");
+}
+
+#[test]
+fn a_question_in_unspaced_text_needs_no_spaces() {
+    let fixture = Fixture::new(&[("a", "数据库每天晚上备份。"), ("b", "用 SQLite 保存")]);
+    assert_eq!(fixture.found("match:any 数据库、日志什么时候备份？"), "a");
+    assert_eq!(fixture.found("match:any 为什么选sqlite呢"), "b");
+    assert_eq!(fixture.found("数据库，备份"), "a");
+}
