@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A shared flag that long operations check between steps.
 #[derive(Clone, Debug, Default)]
@@ -20,10 +20,10 @@ impl Cancel {
         self.0.load(Ordering::Relaxed)
     }
 
-    /// Fails with `EINTR` once cancelled.
+    /// Fails once cancelled.
     pub fn check(&self) -> Result<()> {
         if self.is_cancelled() {
-            return Err(Error::new(libc::EINTR, "interrupted"));
+            return Err(Error::new(ErrorKind::Cancelled, "interrupted"));
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! One error type, with a sentence for people and an errno for the kernel.
+//! One error type, with a sentence for people and a kind for code.
 
 use std::fmt::Display;
 use std::io;
@@ -8,41 +8,105 @@ use serde::{Deserialize, Serialize};
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// What went wrong, for code that must tell one failure from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The caller asked for something that makes no sense.
+    InvalidInput,
+    /// Nothing has the name that was asked for.
+    NotFound,
+    /// Something has the name already.
+    AlreadyExists,
+    /// Something is in use.
+    Busy,
+    /// The disk, or a table of the kernel, is full.
+    NoSpace,
+    /// The input or the answer is past a stated limit.
+    TooLarge,
+    /// The work ran past its deadline.
+    TimedOut,
+    /// Nobody waits for the work any more.
+    Cancelled,
+    /// Stored data is not what was written.
+    Damaged,
+    /// The index moved on before a snapshot's catalog could be read. A new snapshot will do.
+    Outdated,
+    /// The work panicked.
+    Panic,
+    /// Any other error of the operating system, with its errno.
+    Os(i32),
+    /// None of these.
+    Other,
+}
+
+/// The kind of an error of the operating system.
+impl From<i32> for ErrorKind {
+    fn from(errno: i32) -> Self {
+        match errno {
+            libc::ENOENT => Self::NotFound,
+            libc::EEXIST => Self::AlreadyExists,
+            libc::EBUSY => Self::Busy,
+            libc::ENOSPC => Self::NoSpace,
+            libc::ETIMEDOUT => Self::TimedOut,
+            _ => Self::Os(errno),
+        }
+    }
+}
+
 /// A failure: what was being done, the cause and, where there is one, the way out.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
-    errno: i32,
+    kind: ErrorKind,
     message: String,
 }
 
 impl Error {
-    /// An error that a mount reports as `errno`.
-    pub fn new(errno: i32, message: impl Into<String>) -> Self {
+    /// An error of any kind.
+    pub fn new(kind: impl Into<ErrorKind>, message: impl Into<String>) -> Self {
         Self {
-            errno,
+            kind: kind.into(),
             message: message.into(),
         }
     }
 
-    /// The caller asked for something that makes no sense: `EINVAL`.
+    /// An [`ErrorKind::InvalidInput`].
     pub fn invalid(message: impl Into<String>) -> Self {
-        Self::new(libc::EINVAL, message)
+        Self::new(ErrorKind::InvalidInput, message)
     }
 
-    /// Nothing has the name that was asked for: `ENOENT`.
+    /// An [`ErrorKind::NotFound`], in the system's words.
     pub fn not_found() -> Self {
         rustix::io::Errno::NOENT.into()
     }
 
-    /// A failure with no better errno than `EIO`.
+    /// An [`ErrorKind::Other`].
     pub fn other(message: impl Display) -> Self {
-        Self::new(libc::EIO, message.to_string())
+        Self::new(ErrorKind::Other, message.to_string())
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
     }
 
     /// The errno that stands for this error in a mount.
     pub fn errno(&self) -> i32 {
-        self.errno
+        match self.kind {
+            ErrorKind::InvalidInput => libc::EINVAL,
+            ErrorKind::NotFound => libc::ENOENT,
+            ErrorKind::AlreadyExists => libc::EEXIST,
+            ErrorKind::Busy => libc::EBUSY,
+            ErrorKind::NoSpace => libc::ENOSPC,
+            ErrorKind::TooLarge => libc::EFBIG,
+            ErrorKind::TimedOut => libc::ETIMEDOUT,
+            ErrorKind::Cancelled => libc::EINTR,
+            ErrorKind::Damaged => libc::EUCLEAN,
+            ErrorKind::Outdated => libc::ESTALE,
+            ErrorKind::Os(errno) => errno,
+            ErrorKind::Panic | ErrorKind::Other => libc::EIO,
+        }
     }
 }
 
@@ -63,7 +127,7 @@ impl From<io::Error> for Error {
 /// Lets an [`Error`] pass through `Read` and `Write` and come out unchanged.
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
-        Self::new(Self::from_raw_os_error(error.errno).kind(), error)
+        Self::new(Self::from_raw_os_error(error.errno()).kind(), error)
     }
 }
 
@@ -82,22 +146,16 @@ impl From<serde_json::Error> for Error {
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
-            Some(rusqlite::ErrorCode::DiskFull) => Self::new(libc::ENOSPC, error.to_string()),
+            Some(rusqlite::ErrorCode::DiskFull) => Self::new(ErrorKind::NoSpace, error.to_string()),
             Some(rusqlite::ErrorCode::DatabaseCorrupt | rusqlite::ErrorCode::NotADatabase) => {
-                Self::new(libc::EUCLEAN, error.to_string())
+                Self::new(ErrorKind::Damaged, error.to_string())
             }
             _ => Self::other(error),
         }
     }
 }
 
-impl From<tantivy::TantivyError> for Error {
-    fn from(error: tantivy::TantivyError) -> Self {
-        Self::other(error)
-    }
-}
-
-/// Puts what was being done in front of an error's cause, keeping its errno.
+/// Puts what was being done in front of an error's cause, keeping its kind.
 pub trait Context<T>: Sized {
     /// Prefixes the error with `doing()`, which is called only on failure.
     fn with_context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
@@ -112,7 +170,7 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     fn with_context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T> {
         self.map_err(|error| {
             let cause: Error = error.into();
-            Error::new(cause.errno, format!("{}: {cause}", doing()))
+            Error::new(cause.kind, format!("{}: {cause}", doing()))
         })
     }
 }

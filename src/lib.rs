@@ -2,13 +2,15 @@
 //!
 //! The library does what the `workfs` command does without a mount. A [`source::Source`] is a
 //! directory or an archive, whose files a [`tree::Tree`] reads. An [`engine::Engine`] keeps its
-//! index fresh, and [`query::run`] answers from that. [`archive`] checks, writes and restores
+//! index fresh, [`query`] answers from that with values, and [`render`] writes them. A [`Request`]
+//! does both. [`archive`] checks, writes and restores
 //! archives. Indexes and journals are kept where the command keeps them.
 //!
 //! ```
-//! use workfs::Cancel;
+//! use workfs::{Cancel, Request};
 //! use workfs::engine::{Engine, Mode};
-//! use workfs::query::{self, Format, Question, Request, Search, Style};
+//! use workfs::query::{Question, Search};
+//! use workfs::render::{Format, Style};
 //! use workfs::source::Source;
 //!
 //! # let home = tempfile::tempdir()?;
@@ -22,10 +24,10 @@
 //!
 //! let request = Request {
 //!     question: Question::Search(Search { query: "retry".into(), ..Search::default() }),
-//!     style: Style { format: Format::Text, root: "/notes".into(), cwd: None },
+//!     style: Style { format: Format::Text, roots: vec!["/notes".into()], cwd: None },
 //! };
 //! let mut hits = Vec::new();
-//! query::run(&engine, &request, &mut hits, &Cancel::default())?;
+//! request.run(&[engine], &mut hits, &Cancel::default())?;
 //! assert_eq!(hits, b"/notes/tides.md:1:12:The gauges retried.\n");
 //! # Ok::<(), workfs::Error>(())
 //! ```
@@ -39,6 +41,7 @@ mod digest;
 mod dirs;
 mod error;
 mod escape;
+mod parallel;
 mod patch;
 mod path;
 mod tick;
@@ -66,6 +69,10 @@ pub mod engine;
 
 pub mod query;
 
+pub mod render;
+
+mod request;
+
 #[doc(hidden)]
 pub mod projection;
 
@@ -78,5 +85,6 @@ pub mod cli;
 
 pub use cancel::Cancel;
 pub use digest::{Digest, Hasher};
-pub use error::{Context, Error, Result};
+pub use error::{Context, Error, ErrorKind, Result};
 pub use path::RelPath;
+pub use request::Request;

@@ -8,10 +8,11 @@ use tempfile::SpooledTempFile;
 use super::target::Target;
 use super::{Exit, progress, say};
 use crate::engine::{Engine, Mode};
-use crate::query::{self, Format, Outcome, Question, Request, Style};
+use crate::query::Question;
+use crate::render::{Format, Outcome, Style};
 use crate::source::Source;
 use crate::tick::ticking;
-use crate::{Cancel, Result, daemon, mounts};
+use crate::{Cancel, Request, Result, daemon, mounts};
 
 /// An answer beyond this size waits in an unlinked file.
 const IN_MEMORY: usize = 16 << 20;
@@ -36,7 +37,7 @@ impl Target {
         let cwd = std::env::current_dir().unwrap_or_else(|_| "/".into());
         let style = Style {
             format,
-            root: self.root.clone().into(),
+            roots: vec![self.root.clone().into()],
             cwd: Some(cwd.into()),
         };
         let request = Request { question, style };
@@ -71,7 +72,13 @@ impl Target {
         let mut answer = SpooledTempFile::new(IN_MEMORY);
         let outcome = with_progress(
             || engine.progress(),
-            || query::run(&engine, request, &mut answer, &Cancel::default()),
+            || {
+                request.run(
+                    std::slice::from_ref(&engine),
+                    &mut answer,
+                    &Cancel::default(),
+                )
+            },
         )?;
         engine.close();
         answer.rewind()?;

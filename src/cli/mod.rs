@@ -81,6 +81,7 @@ impl Exit {
 
 /// Runs the command in the process's arguments. Only this function picks the exit status.
 pub fn main() -> ExitCode {
+    crate::query::reports::serve_statement_if_asked();
     let arguments = mount::as_mount_command(std::env::args_os().collect(), Command::has_subcommand);
     match run(Cli::parse_from(query::protect_exclusions(arguments)).command) {
         Ok(Exit::Success) => ExitCode::SUCCESS,

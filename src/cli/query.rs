@@ -11,7 +11,8 @@ use super::ask::text_format;
 use super::target::{SourceArg, Target};
 use super::{Exit, count, say};
 use crate::engine::Status;
-use crate::query::{Format, Grep, Question, Search, gaps};
+use crate::query::{Grep, Question, Search, gaps};
+use crate::render::Format;
 use crate::source::Source;
 use crate::{Result, index};
 

@@ -7,8 +7,9 @@ use super::Exit;
 use super::ask::text_format;
 use super::target::SourceArg;
 use crate::Result;
+use crate::query::Question;
 use crate::query::reports::Report;
-use crate::query::{Format, Question};
+use crate::render::Format;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

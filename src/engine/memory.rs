@@ -11,7 +11,7 @@ pub fn limit_hoarding() {
 }
 
 /// Returns the free pages between blocks that are still in use.
-pub fn release() {
+pub fn release_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it touches only free pages, under the allocator's own locks.
     unsafe {

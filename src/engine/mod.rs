@@ -17,7 +17,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use backlog::Backlog;
-pub(crate) use memory::limit_hoarding;
+pub(crate) use memory::{limit_hoarding, release_memory};
 pub use status::{IndexState, Status};
 pub(crate) use worker::without_panic;
 

@@ -10,7 +10,7 @@ use super::backlog::Backlog;
 use super::provenance::Recorder;
 use super::{Mode, Shared, memory};
 use crate::index::{Index, Round, Snapshot};
-use crate::{Error, RelPath, Result};
+use crate::{Error, ErrorKind, RelPath, Result};
 
 /// The least time between sweeps, which find what inotify cannot see.
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
@@ -28,6 +28,9 @@ const IDLE_AFTER: Duration = Duration::from_secs(1);
 /// After a failure, how soon to try again though nobody asks.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
+/// A merge that failed, as on a full disk, is not tried again sooner.
+const MERGE_RETRY_AFTER: Duration = Duration::from_secs(60);
+
 /// A round this long has used far more memory than an idle mount needs.
 const LONG_ROUND: Duration = Duration::from_millis(150);
 
@@ -42,6 +45,7 @@ struct Worker {
     recorder: Recorder,
     last_round: Instant,
     rest_until: Instant,
+    merges_resume: Instant,
     next_sweep: Option<Instant>,
 }
 
@@ -55,6 +59,7 @@ pub fn spawn(shared: Arc<Shared>) -> JoinHandle<()> {
             recorder,
             last_round: now,
             rest_until: now,
+            merges_resume: now,
             next_sweep: None,
         }
         .run();
@@ -84,9 +89,8 @@ impl Worker {
     }
 
     fn wants_compacting(&self, idle: bool) -> bool {
-        self.index
-            .as_ref()
-            .is_some_and(|index| index.wants_compacting(idle))
+        let is_wanted = |index: &Index| index.wants_compacting(idle);
+        Instant::now() >= self.merges_resume && self.index.as_ref().is_some_and(is_wanted)
     }
 
     fn next_task(&mut self) -> Option<Task> {
@@ -132,10 +136,7 @@ impl Worker {
         let began = Instant::now();
         let mut unwatched = Vec::new();
         let mut outcome = without_panic(|| self.reconcile(&mut backlog, &mut unwatched));
-        if outcome
-            .as_ref()
-            .is_err_and(|error| error.errno() == libc::EUCLEAN)
-        {
+        if outcome.as_ref().is_err_and(|error| self.is_damage(error)) {
             backlog.rebuild = true;
             outcome = without_panic(|| self.reconcile(&mut backlog, &mut unwatched));
         }
@@ -158,8 +159,15 @@ impl Worker {
         shared.desk.round_ended.notify_all();
         drop(state);
         if shared.mode == Mode::Live && began.elapsed() > LONG_ROUND {
-            memory::release();
+            memory::release_memory();
         }
+    }
+
+    /// Whether a failure is due to damage, which a rebuild mends. A bug or a full disk is not.
+    fn is_damage(&self, error: &Error) -> bool {
+        let is_damaged = |index: &Index| index.snapshot().is_damaged();
+        matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Panic)
+            && self.index.as_ref().is_none_or(is_damaged)
     }
 
     fn plan_after(&mut self, backlog: &Backlog, began: Instant) {
@@ -241,21 +249,31 @@ impl Worker {
         let Some(index) = &mut self.index else {
             return;
         };
+        let is_intact = index.snapshot().is_intact();
         let merged = without_panic(|| {
             // Merging would give damaged bytes a valid checksum.
-            if !index.snapshot().is_intact() {
+            if !is_intact {
                 return Err(Error::other("the cache was changed"));
             }
-            index.compact(idle)
+            index.compact(idle)?;
+            Ok(index.snapshot().clone())
         });
+        let is_damage = merged
+            .as_ref()
+            .is_err_and(|error| !is_intact || self.is_damage(error));
         let mut state = self.shared.desk.state.lock();
         state.compacting = false;
         match merged {
-            Ok(()) => state.outcome = Some(Ok(Arc::new(index.snapshot().clone()))),
+            Ok(snapshot) => state.outcome = Some(Ok(Arc::new(snapshot))),
             Err(error) => {
                 log::warn!("cannot merge segments: {error}");
                 self.index = None;
-                state.backlog.demand_rebuild();
+                self.merges_resume = Instant::now() + MERGE_RETRY_AFTER;
+                if is_damage {
+                    state.backlog.demand_rebuild();
+                } else {
+                    state.backlog.demand_all();
+                }
             }
         }
     }
@@ -266,7 +284,7 @@ fn chosen_sweep_period() -> Option<Duration> {
     Duration::try_from_secs_f64(seconds.parse().ok()?).ok()
 }
 
-/// Runs `work` on the index, and takes a panic for a sign that the index is damaged.
+/// Runs `work`, and turns a panic into an error.
 pub fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -274,8 +292,8 @@ pub fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
             .or(panic.downcast_ref::<&str>().copied())
             .unwrap_or("no message");
         Err(Error::new(
-            libc::EUCLEAN,
-            format!("the indexer panicked: {cause}"),
+            ErrorKind::Panic,
+            format!("workfs panicked: {cause}"),
         ))
     })
 }

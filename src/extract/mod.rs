@@ -12,7 +12,7 @@ pub(crate) mod session;
 mod text;
 
 pub use escapes::{PAD, unescape};
-pub use facts::{Facts, is_skill};
+pub use facts::{Facts, Section, Task, is_skill};
 pub use format::{Block, FactReader, FileFormat, Location};
 pub use markdown::{Link, LinkKind, first_paragraph, link_name, tag_name};
 

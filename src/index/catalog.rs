@@ -1,14 +1,13 @@
 //! The SQLite catalog: entries, their facts, and the list of segments.
 
-use std::ops::Deref;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use rusqlite::types::Assign;
-use rusqlite::{Connection, OpenFlags, Row, ToSql, params};
+use rusqlite::{Connection, Row, ToSql, params};
 
 use super::entry::{Coverage, Entry, Piece};
+use super::readers::{Readers, pragma};
 use super::stamp;
 use super::text::SegmentRecord;
 use crate::extract::{self, Facts, LinkKind};
@@ -68,6 +67,7 @@ impl Catalog {
             SCHEMA,
             FORMAT,
             env!("CARGO_PKG_VERSION"),
+            super::text::library_version(),
             &layout.contract_root,
         );
         let version = stamp::hash(version) as i32 | 1;
@@ -82,12 +82,7 @@ impl Catalog {
             _ => return Err(Error::other("the index is of another version or layout")),
         }
         db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304")?;
-        let readers = Arc::new(Readers {
-            log: path.with_extension("sqlite-wal"),
-            path,
-            build: pragma(&db, "application_id")?,
-            idle: Mutex::default(),
-        });
+        let readers = Arc::new(Readers::new(path, pragma(&db, "application_id")?));
         Ok(Self { db, readers })
     }
 
@@ -97,7 +92,7 @@ impl Catalog {
             .db
             .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
         if !blocked {
-            let path = &self.readers.path;
+            let path = self.readers.file().path();
             std::fs::write(
                 path.with_extension("seal"),
                 stamp::of_paths(&[path]).to_le_bytes(),
@@ -288,10 +283,6 @@ impl Catalog {
     }
 }
 
-fn pragma(db: &Connection, name: &str) -> Result<i32> {
-    Ok(db.pragma_query_value(None, name, |row| row.get(0))?)
-}
-
 fn entry_from(row: &Row<'_>, layout: &Layout) -> Result<Entry> {
     let damaged = || Error::other("the catalog is damaged");
     let bytes = |column| {
@@ -331,65 +322,4 @@ fn entry_from(row: &Row<'_>, layout: &Layout) -> Result<Entry> {
             .collect(),
     );
     Ok(entry)
-}
-
-/// Read-only connections to one build of the catalog.
-pub struct Readers {
-    path: PathBuf,
-    log: PathBuf,
-    /// Tells this catalog from one that a rebuild is filling at the same path.
-    build: i32,
-    idle: Mutex<Vec<Connection>>,
-}
-
-impl Readers {
-    pub fn open(&self) -> Result<Connection> {
-        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        match Connection::open_with_flags(&self.path, flags) {
-            Ok(db) if pragma(&db, "application_id")? == self.build => Ok(db),
-            _ => Err(Error::new(
-                libc::ESTALE,
-                "the catalog was replaced or removed",
-            )),
-        }
-    }
-
-    pub fn borrow(&self) -> Result<impl Deref<Target = Connection>> {
-        let idle = self.idle.lock().pop();
-        let db = Some(idle.map_or_else(|| self.open(), Ok)?);
-        Ok(Borrowed { db, pool: self })
-    }
-
-    pub fn stamp(&self) -> i64 {
-        stamp::of_paths(&[&self.path, &self.log])
-    }
-
-    pub fn bytes(&self) -> u64 {
-        [&self.path, &self.log]
-            .iter()
-            .filter_map(|path| Some(path.metadata().ok()?.len()))
-            .sum()
-    }
-}
-
-struct Borrowed<'a> {
-    db: Option<Connection>,
-    pool: &'a Readers,
-}
-
-impl Deref for Borrowed<'_> {
-    type Target = Connection;
-
-    fn deref(&self) -> &Connection {
-        self.db.as_ref().expect("it is taken only on drop")
-    }
-}
-
-impl Drop for Borrowed<'_> {
-    fn drop(&mut self) {
-        let mut idle = self.pool.idle.lock();
-        if idle.len() < 4 {
-            idle.extend(self.db.take());
-        }
-    }
 }

@@ -6,9 +6,11 @@
 mod catalog;
 mod compact;
 mod entry;
+mod facts;
 mod home;
 mod pieces;
 mod read;
+mod readers;
 mod scan;
 mod skip;
 mod snapshot;
@@ -21,13 +23,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tantivy::BitSet;
 
 use catalog::Catalog;
 pub use entry::{Coverage, Entry, Piece, Place};
+pub use facts::{FactReader, ResolvedLink, Session};
 use home::Home;
 pub use home::{Cleaned, clean};
 use read::{Job, Product, Reading};
+pub use readers::CatalogFile;
 use scan::{Scan, Seen};
 use skip::Rules;
 pub use skip::tool_directory;
@@ -218,6 +221,7 @@ impl Index {
         entries
             .into_iter()
             .try_for_each(|entry| self.current.put(entry))?;
+        self.catalog.readers().expire_facts();
         self.commit()?;
         Ok(changed)
     }
@@ -335,9 +339,9 @@ impl Index {
             (Vec::new(), FxHashMap::default(), BTreeMap::new());
         for shard in &shards {
             let record = shard.segment.record();
-            let mut alive = BitSet::with_max_value(record.docs);
+            let mut alive = Vec::new();
             for (doc, owner) in (0..record.docs).filter_map(|doc| Some((doc, shard.owner(doc)?))) {
-                alive.insert(doc);
+                alive.push(doc);
                 new_docs.insert((record.id, doc), new_docs.len() as u32);
                 owners.extend(
                     self.current

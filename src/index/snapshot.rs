@@ -1,22 +1,19 @@
-//! The index at one moment. A clone is cheap and never changes, so one answer has one truth.
+//! The index at one moment. A clone is cheap and never changes, so one answer reads one state.
 
 use std::collections::BTreeMap;
 use std::iter;
-use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rusqlite::Connection;
-use tantivy::directory::OwnedBytes;
-
-use super::catalog::Readers;
 use super::entry::{Coverage, Entry, Piece};
+use super::facts::FactReader;
 use super::pieces::Pieces;
+use super::readers::{CatalogFile, Readers};
 use super::text::{Segment, Stored};
 use crate::source::Source;
 use crate::tree::Reader;
 use crate::workspace::Layout;
-use crate::{Context, Error, RelPath, Result};
+use crate::{Context, Error, ErrorKind, RelPath, Result};
 
 /// Every entry of a source, and the segments that hold their text.
 #[derive(Clone)]
@@ -30,6 +27,7 @@ pub struct Snapshot {
     totals: Totals,
     readers: Arc<Readers>,
     catalog_stamp: i64,
+    facts_version: u64,
 }
 
 /// Sums over all entries.
@@ -71,13 +69,13 @@ pub struct Owner {
 pub struct Text {
     /// The number of the first line, counted from 1.
     pub first_line: u64,
-    bytes: OwnedBytes,
+    stored: Stored,
 }
 
 impl Text {
     /// The lines, with their endings.
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+        self.stored.text()
     }
 }
 
@@ -159,10 +157,9 @@ impl Snapshot {
     pub fn text<'a>(&'a self, file: &'a Entry) -> Box<dyn Iterator<Item = Result<Text>> + 'a> {
         if !matches!(file.coverage, Coverage::Oversize | Coverage::Skipped) {
             return Box::new(file.pieces().map(|(start, piece)| {
-                let bytes = self.stored(piece)?.text().clone();
                 Ok(Text {
                     first_line: start.line.into(),
-                    bytes,
+                    stored: self.stored(piece)?,
                 })
             }));
         }
@@ -184,21 +181,21 @@ impl Snapshot {
                 next_line += memchr::memchr_iter(b'\n', text).count() as u64;
                 Text {
                     first_line,
-                    bytes: OwnedBytes::new(text.to_vec()),
+                    stored: Stored::unindexed(text.to_vec()),
                 }
             }))
         }))
     }
 
-    /// A pooled, read-only connection to the catalog, which may be newer than this snapshot.
-    /// Join the two by path: ids are reused.
-    pub fn catalog(&self) -> Result<impl Deref<Target = Connection>> {
-        self.readers.borrow()
+    /// The facts about this snapshot's files. Ask at once: after the next commit this fails with
+    /// [`crate::ErrorKind::Outdated`].
+    pub fn facts(&self) -> Result<FactReader> {
+        self.readers.begin(self.facts_version).map(FactReader::new)
     }
 
-    /// A read-only connection that is the caller's to configure.
-    pub fn open_catalog(&self) -> Result<Connection> {
-        self.readers.open()
+    /// The catalog, for statements on its documented tables. It may be newer than this snapshot.
+    pub fn catalog_file(&self) -> &CatalogFile {
+        self.readers.file()
     }
 
     /// The size of the index on disk.
@@ -207,6 +204,13 @@ impl Snapshot {
             .map(|shard| shard.segment.bytes())
             .sum::<u64>()
             + self.readers.bytes()
+    }
+
+    /// Whether a full check finds damage. It reads the whole index.
+    pub fn is_damaged(&self) -> bool {
+        let segments = self.shards().map(|shard| shard.segment.verify());
+        let mut checks = segments.chain(iter::once_with(|| self.readers.file().verify()));
+        checks.any(|check| check.is_err_and(|error| error.kind() == ErrorKind::Damaged))
     }
 
     /// Whether the files of the index are as this snapshot's commit left them.
@@ -229,6 +233,7 @@ impl Snapshot {
             totals: Totals::default(),
             readers,
             catalog_stamp: 0,
+            facts_version: 0,
         }
     }
 
@@ -236,6 +241,7 @@ impl Snapshot {
         static GENERATIONS: AtomicU64 = AtomicU64::new(1);
         self.generation = GENERATIONS.fetch_add(1, Ordering::Relaxed);
         self.catalog_stamp = self.readers.stamp();
+        self.facts_version = self.readers.facts_version();
     }
 
     pub(super) fn add_segment(&mut self, segment: Segment) {

@@ -1,47 +1,31 @@
 //! What is at this path under `indexes/`? It knows nothing of FUSE, or of the kind of its source.
 
 mod content;
-mod names;
+mod questions;
+mod real;
 mod recent;
+mod reports;
 mod results;
+mod routes;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bstr::ByteSlice;
-
 pub use content::Content;
 use recent::Recent;
-use results::{INCOMPLETE, Results};
+use results::Results;
+use routes::Target;
 
 use crate::engine::Engine;
-use crate::query::reports::{self, Report, Resolved, View};
-use crate::query::{self, Context, Format, Question, Request, Style};
+use crate::query::reports::{Report, View};
+use crate::query::{self, Context, Question};
+use crate::render::{self, Format, Style};
 use crate::tree::{Kind, Meta};
-use crate::workspace::{INDEXES, is_fleet_pi_database};
 use crate::{Cancel, Error, RelPath, Result};
 
-/// The first line undoes a real `.gitignore`, which would make rg find nothing inside a result.
-/// The second keeps rg out of the views when it starts above them.
-const IGNORE: &str = "!*\n/*\n";
-
-/// Keeps git from picking up a view.
-const GITIGNORE: &str = "*\n";
-
-const LISTED: [(&str, Kind); 12] = [
-    (".gitignore", Kind::File),
-    (".ignore", Kind::File),
-    ("README.md", Kind::File),
-    ("about", Kind::Dir),
-    ("grep", Kind::Dir),
-    ("health.json", Kind::File),
-    ("hits", Kind::Dir),
-    ("json", Kind::Dir),
-    ("search", Kind::Dir),
-    ("sql", Kind::Dir),
-    ("status.json", Kind::File),
-    ("views", Kind::Dir),
-];
+/// The names in a directory, each with its kind.
+pub type Listing = Vec<(Vec<u8>, Kind)>;
 
 /// What a path stands for.
 #[derive(Clone)]
@@ -56,10 +40,17 @@ pub enum Node {
     Writable,
 }
 
+impl Node {
+    fn text(text: impl Into<String>) -> Self {
+        Self::Rendered(text.into().into())
+    }
+}
+
 /// The `indexes/` of one mount. Its methods may wait for as long as the first index takes.
 pub struct Projection {
-    engine: Arc<Engine>,
-    shown_root: PathBuf,
+    /// The mounted source, and then any others that questions cover.
+    engines: Vec<Arc<Engine>>,
+    shown_roots: Vec<OsString>,
     renderings: Recent<RelPath, Content>,
     searches: Recent<String, Arc<Results>>,
 }
@@ -68,169 +59,92 @@ impl Projection {
     /// `shown_root` is the absolute path at which readers see the source's root.
     pub fn new(engine: Arc<Engine>, shown_root: PathBuf) -> Self {
         Self {
-            engine,
-            shown_root,
+            engines: vec![engine],
+            shown_roots: vec![shown_root.into()],
             renderings: Recent::new(),
             searches: Recent::new(),
         }
     }
 
+    /// Has questions cover another source too.
+    pub fn add_source(&mut self, engine: Arc<Engine>, shown_root: PathBuf) {
+        self.engines.push(engine);
+        self.shown_roots.push(shown_root.into());
+    }
+
     /// What is at `path`, which is relative to `indexes/`.
     pub fn lookup(&self, path: &RelPath, cancel: &Cancel) -> Result<Node> {
-        let text = |text: &str| Ok(Node::Rendered(text.to_string().into()));
-        let json = |value: serde_json::Value| text(&format!("{value:#}\n"));
-        match split(path) {
-            (
-                b"" | b"search" | b"hits" | b"json" | b"grep" | b"sql" | b"about" | b"views"
-                | b"conversations",
-                None,
-            ) => Ok(Node::Dir),
-            (b"status.json", None) => json(serde_json::to_value(self.engine.status())?),
-            (b"health.json", None) => json(self.engine.source().health()?),
-            (name, None) if is_fleet_pi_database(name) && self.engine.source().dir().is_some() => {
-                Ok(Node::Writable)
-            }
-            // Hiding a real file would look like an edit to git.
-            (b"README.md", None) => self.real(path).or_else(|_| text(include_str!("README.md"))),
-            (b".ignore", None) => self.real(path).or_else(|_| text(IGNORE)),
-            (b".gitignore", None) => self.real(path).or_else(|_| text(GITIGNORE)),
-            (b"search", Some(rest)) => {
-                let (results, inner) = self.search(rest, cancel)?;
-                if inner.as_bytes() == INCOMPLETE && !results.gaps.is_empty() {
-                    return text(&(results.gaps.join("\n") + "\n"));
-                }
-                match results.kind(&inner).ok_or_else(Error::not_found)? {
-                    Kind::Dir => Ok(Node::Dir),
-                    _ => {
-                        let meta = Some(self.engine.source().tree().stat(&inner)?)
-                            .filter(|meta| meta.kind == Kind::File);
-                        Ok(Node::Source(inner, meta.ok_or_else(Error::not_found)?))
-                    }
-                }
-            }
-            (dir @ (b"hits" | b"json" | b"grep" | b"sql"), Some(name)) if !name.contains(&b'/') => {
-                let answer = names::question(dir, name).and_then(|(question, format)| {
-                    query::with_fresh(&self.engine, cancel, |context| {
-                        self.render(path, &question, format, context)
-                    })
-                });
-                match answer {
-                    // An editor that is given this list shows the line; an errno would say less.
-                    Err(error) if dir == b"hits" && error.errno() == libc::EINVAL => {
-                        text(&format!("# {error}\n"))
-                    }
-                    answer => answer.map(Node::Rendered),
-                }
-            }
-            (b"about" | b"views" | b"conversations", Some(_)) | (b"catalog.sqlite", None) => {
-                query::with_fresh(&self.engine, cancel, |context| {
-                    match reports::resolve(path, context)? {
-                        Resolved::Dir => Ok(Node::Dir),
-                        Resolved::File(report, format) => self
-                            .render(path, &Question::Report(report), format, context)
-                            .map(Node::Rendered),
-                    }
-                })
-            }
-            _ => self.real(path),
+        let (route, rest) = routes::find(path)?;
+        let visit = self.visit(path, cancel);
+        match route.target {
+            Target::File(lookup) if rest.is_root() => lookup(&visit),
+            Target::File(_) => real::lookup(&visit, path),
+            Target::Dir(..) if rest.is_root() => Ok(Node::Dir),
+            Target::Dir(lookup, _) => lookup(&visit, &rest),
         }
     }
 
     /// The entries of the directory at `path`, which is relative to `indexes/`.
-    pub fn list(&self, path: &RelPath, cancel: &Cancel) -> Result<Vec<(Vec<u8>, Kind)>> {
-        match split(path) {
-            (b"", None) => {
-                let mut entries = self.list_real(path).unwrap_or_default();
-                entries.retain(|(name, _)| LISTED.iter().all(|(own, _)| own.as_bytes() != name));
-                entries.extend(LISTED.map(|(name, kind)| (name.into(), kind)));
-                Ok(entries)
-            }
-            // Their questions are endless, and a walk must not meet a file's text twice.
-            (b"search" | b"hits" | b"json" | b"grep" | b"sql" | b"about", None) => Ok(Vec::new()),
-            (b"search", Some(rest)) => self
-                .search(rest, cancel)
-                .map(|(results, inner)| results.list(&inner)),
-            (b"about" | b"views" | b"conversations", _) => {
-                query::with_fresh(&self.engine, cancel, |context| reports::list(path, context))
-            }
-            _ => self.list_real(path),
-        }
+    pub fn list(&self, path: &RelPath, cancel: &Cancel) -> Result<Listing> {
+        let (route, rest) = routes::find(path)?;
+        let Target::Dir(_, list) = route.target else {
+            return Err(Error::not_found());
+        };
+        let mut entries = list(&self.visit(path, cancel), &rest)?;
+        let routes = routes::listed_in(path);
+        entries.retain(|(name, _)| routes.iter().all(|(route, _)| route != name));
+        entries.extend(routes);
+        Ok(entries)
     }
 
-    fn render(
-        &self,
-        path: &RelPath,
-        question: &Question,
-        format: Format,
-        context: &Context<'_>,
-    ) -> Result<Content> {
+    fn visit<'a>(&'a self, path: &'a RelPath, cancel: &'a Cancel) -> Visit<'a> {
+        Visit {
+            projection: self,
+            path,
+            cancel,
+        }
+    }
+}
+
+/// One lookup or listing, as its route sees it.
+struct Visit<'a> {
+    projection: &'a Projection,
+    /// Relative to `indexes/`.
+    path: &'a RelPath,
+    cancel: &'a Cancel,
+}
+
+impl Visit<'_> {
+    /// The engine of the mounted source.
+    fn engine(&self) -> &Engine {
+        &self.projection.engines[0]
+    }
+
+    fn with_fresh<T>(&self, work: impl FnMut(&[Context<'_>]) -> Result<T>) -> Result<T> {
+        query::with_fresh(&self.projection.engines, self.cancel, work)
+    }
+
+    /// The virtual file that holds a fresh answer.
+    fn answer(&self, question: &Question, format: Format) -> Result<Node> {
+        self.with_fresh(|sources| self.render(question, format, sources))
+    }
+
+    /// The virtual file that holds the answer from `sources`.
+    fn render(&self, question: &Question, format: Format, sources: &[Context<'_>]) -> Result<Node> {
         let render = || {
             let style = Style {
                 format,
-                root: self.shown_root.clone().into(),
+                roots: self.projection.shown_roots.clone(),
                 cwd: None,
             };
-            let request = Request {
-                question: question.clone(),
-                style,
-            };
-            Content::render(|out| query::answer(&request, context, out).map(drop))
+            let answer = query::answer(question, sources)?;
+            Content::render(|out| render::write(answer, &style, out).map(drop))
         };
-        match question {
+        let content = match question {
             // It also reads skipped files, whose changes leave the index as it is.
             Question::Report(Report::View(View::Secrets)) => render(),
-            _ => self
-                .renderings
-                .get_or(path.clone(), context.snapshot, render),
-        }
+            _ => (self.projection.renderings).get_or(self.path.clone(), sources, render),
+        };
+        content.map(Node::Rendered)
     }
-
-    /// The results of the query that `path` starts with, and the rest of the path.
-    fn search(&self, path: &[u8], cancel: &Cancel) -> Result<(Arc<Results>, RelPath)> {
-        let (name, inner) = path.split_once_str("/").unwrap_or((path, b""));
-        let text = names::search_query(name)?;
-        let results = query::with_fresh(&self.engine, cancel, |context| {
-            let find = || {
-                let files = query::matching_files(&text, context)?;
-                let gaps = query::gaps::in_index(context.snapshot);
-                Ok(Arc::new(Results { files, gaps }))
-            };
-            self.searches.get_or(text.clone(), context.snapshot, find)
-        })?;
-        Ok((results, RelPath::new(inner)?))
-    }
-
-    fn real(&self, path: &RelPath) -> Result<Node> {
-        let path = in_source(path);
-        let meta = self.engine.source().tree().stat(&path)?;
-        match meta.kind {
-            Kind::Dir => Ok(Node::Dir),
-            Kind::Special => Err(Error::not_found()),
-            Kind::File | Kind::Symlink => Ok(Node::Source(path, meta)),
-        }
-    }
-
-    fn list_real(&self, path: &RelPath) -> Result<Vec<(Vec<u8>, Kind)>> {
-        let entries = self
-            .engine
-            .source()
-            .tree()
-            .list(&in_source(path))?
-            .into_iter();
-        Ok(entries
-            .map(|entry| (entry.name, entry.meta.kind))
-            .filter(|(_, kind)| *kind != Kind::Special)
-            .collect())
-    }
-}
-
-/// The first name of `path`, and the rest if there is more.
-fn split(path: &RelPath) -> (&[u8], Option<&[u8]>) {
-    let path = path.as_bytes();
-    path.split_once_str("/")
-        .map_or((path, None), |(first, rest)| (first, Some(rest)))
-}
-
-fn in_source(path: &RelPath) -> RelPath {
-    RelPath::root().join(INDEXES).join(path)
 }

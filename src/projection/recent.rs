@@ -8,7 +8,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::Result;
-use crate::index::Snapshot;
+use crate::query::Context;
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
@@ -26,11 +26,14 @@ impl<K: Hash + Eq, V: Clone> Recent<K, V> {
     pub fn get_or(
         &self,
         key: K,
-        snapshot: &Snapshot,
+        sources: &[Context<'_>],
         answer: impl FnOnce() -> Result<V>,
     ) -> Result<V> {
+        // Generations rise across all indexes, so a change in any source raises the newest.
+        let generations = sources.iter().map(|source| source.snapshot.generation());
+        let newest = generations.max().unwrap_or_default();
         if let Some((generation, made, value)) = self.0.lock().get(&key)
-            && *generation == snapshot.generation()
+            && *generation == newest
             && made.elapsed() < LIFETIME
         {
             return Ok(value.clone());
@@ -43,7 +46,7 @@ impl<K: Hash + Eq, V: Clone> Recent<K, V> {
         {
             recent.pop_lru();
         }
-        recent.put(key, (snapshot.generation(), Instant::now(), value.clone()));
+        recent.put(key, (newest, Instant::now(), value.clone()));
         Ok(value)
     }
 }

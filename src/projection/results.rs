@@ -1,29 +1,71 @@
-//! The files that a query matches, as a tree.
+//! The route `search/`: the files that a query matches, as a tree.
+
+use std::sync::Arc;
 
 use bstr::ByteSlice;
 
-use crate::RelPath;
+use super::{Listing, Node, Visit, questions};
+use crate::query::{gaps, search};
 use crate::tree::Kind;
+use crate::{Error, RelPath, Result};
 
 /// The file that results have if they may lack some. It says why.
-pub const INCOMPLETE: &[u8] = b"# incomplete";
+const INCOMPLETE: &[u8] = b"# incomplete";
 
 pub struct Results {
     /// In order.
-    pub files: Vec<RelPath>,
-    pub gaps: Vec<String>,
+    files: Vec<RelPath>,
+    gaps: Vec<String>,
+}
+
+pub fn lookup(visit: &Visit<'_>, path: &RelPath) -> Result<Node> {
+    let (results, inner) = find(visit, path)?;
+    if inner.as_bytes() == INCOMPLETE && !results.gaps.is_empty() {
+        return Ok(Node::text(results.gaps.join("\n") + "\n"));
+    }
+    if results.kind(&inner).ok_or_else(Error::not_found)? == Kind::Dir {
+        return Ok(Node::Dir);
+    }
+    match visit.engine().source().tree().stat(&inner)? {
+        meta if meta.kind == Kind::File => Ok(Node::Source(inner, meta)),
+        _ => Err(Error::not_found()),
+    }
+}
+
+pub fn list(visit: &Visit<'_>, path: &RelPath) -> Result<Listing> {
+    if path.is_root() {
+        return Ok(Listing::new());
+    }
+    find(visit, path).map(|(results, inner)| results.list(&inner))
+}
+
+/// The results of the query that `path` starts with, and the rest of the path.
+fn find(visit: &Visit<'_>, path: &RelPath) -> Result<(Arc<Results>, RelPath)> {
+    let path = path.as_bytes();
+    let (name, inner) = path.split_once_str("/").unwrap_or((path, b""));
+    let query = questions::search_query(name)?;
+    let results = visit.with_fresh(|sources| {
+        // A tree has room for the paths of one source.
+        let own = &sources[..1];
+        visit.projection.searches.get_or(query.clone(), own, || {
+            let files = search::matching_files(&query, &own[0])?;
+            let gaps = gaps::in_index(own);
+            Ok(Arc::new(Results { files, gaps }))
+        })
+    })?;
+    Ok((results, RelPath::new(inner)?))
 }
 
 impl Results {
     /// What is at `path`, if anything.
-    pub fn kind(&self, path: &RelPath) -> Option<Kind> {
+    fn kind(&self, path: &RelPath) -> Option<Kind> {
         if self.files.binary_search(path).is_ok() {
             return Some(Kind::File);
         }
         (path.is_root() || self.below(path).next().is_some()).then_some(Kind::Dir)
     }
 
-    pub fn list(&self, dir: &RelPath) -> Vec<(Vec<u8>, Kind)> {
+    fn list(&self, dir: &RelPath) -> Listing {
         let mut entries: Vec<_> = self
             .below(dir)
             .map(|rest| {

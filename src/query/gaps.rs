@@ -2,23 +2,46 @@
 
 use bytesize::ByteSize;
 
+use super::Context;
 use crate::index::{MAX_TEXT_BYTES, Snapshot};
 
-const SEE: &str = "see indexes/views/skipped.txt";
-
 /// For an answer that is made from the text of all files.
-pub fn in_text(snapshot: &Snapshot) -> Option<String> {
-    unreadable(snapshot.totals().unreadable)
-}
-
-pub fn unreadable(count: u64) -> Option<String> {
-    (count > 0).then(|| format!("{count} unreadable; {SEE}"))
+pub fn in_text(sources: &[Context<'_>]) -> Vec<String> {
+    each(sources, |snapshot| {
+        unreadable_files(snapshot.totals().unreadable)
+    })
 }
 
 /// For one that is made from the index, which leaves out the largest files too.
-pub fn in_index(snapshot: &Snapshot) -> Vec<String> {
-    let (count, limit) = (snapshot.totals().oversize, ByteSize(MAX_TEXT_BYTES));
-    let oversize =
-        (count > 0).then(|| format!("{count} over {limit}, which only grep reads; {SEE}"));
-    in_text(snapshot).into_iter().chain(oversize).collect()
+pub fn in_index(sources: &[Context<'_>]) -> Vec<String> {
+    let oversize = each(sources, |snapshot| {
+        let (count, limit) = (snapshot.totals().oversize, ByteSize(MAX_TEXT_BYTES));
+        (count > 0).then(|| format!("{count} over {limit}, which only grep reads"))
+    });
+    [in_text(sources), oversize].concat()
+}
+
+/// The gap that this many unreadable files leave.
+pub fn unreadable(count: u64) -> Option<String> {
+    unreadable_files(count).map(in_first_source)
+}
+
+fn unreadable_files(count: u64) -> Option<String> {
+    (count > 0).then(|| format!("{count} unreadable"))
+}
+
+fn in_first_source(gap: String) -> String {
+    gap + "; see indexes/views/skipped.txt"
+}
+
+/// The gap of each source that has one, with the way to the list of its files.
+fn each(sources: &[Context<'_>], gap: impl Fn(&Snapshot) -> Option<String>) -> Vec<String> {
+    let located = |context: &Context<'_>| {
+        let (gap, source) = (gap(context.snapshot)?, context.engine.source().path());
+        Some(match context.source {
+            0 => in_first_source(gap),
+            _ => format!("{gap}; see `workfs view skipped -C {}`", source.display()),
+        })
+    };
+    sources.iter().filter_map(located).collect()
 }

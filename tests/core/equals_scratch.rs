@@ -7,7 +7,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use workfs::Cancel;
 use workfs::engine::{Engine, Mode};
-use workfs::query::{Format, Grep, Question};
+use workfs::query::{Grep, Question};
+use workfs::render::Format;
 
 use crate::fixture::{Fixture, ask, search, seeded};
 
@@ -108,7 +109,7 @@ impl Step {
 }
 
 /// All that a user can learn from an index.
-fn everything(engine: &Engine) -> Vec<String> {
+fn everything(engine: &std::sync::Arc<Engine>) -> Vec<String> {
     let mut answers = Vec::new();
     for query in [
         "alpha",
@@ -126,7 +127,7 @@ fn everything(engine: &Engine) -> Vec<String> {
     answers.push(ask(engine, Question::Grep(grep), Format::Text).unwrap());
 
     let snapshot = engine.fresh(&Cancel::default()).unwrap();
-    let catalog = snapshot.catalog().unwrap();
+    let catalog = snapshot.catalog_file().open().unwrap();
     let entries = "(SELECT path, kind, indexed, skipped, size, mtime_ns, sha256, title, summary FROM entries)";
     for table in [
         entries, "files", "sections", "tasks", "tags", "links", "metadata",

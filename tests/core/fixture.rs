@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
 
 use workfs::engine::{Engine, Mode};
-use workfs::query::{self, Format, Question, Request, Search, Style};
+use workfs::query::{Question, Search};
+use workfs::render::{Format, Style};
 use workfs::source::Source;
-use workfs::{Cancel, Result};
+use workfs::{Cancel, Request, Result};
 
 pub struct Fixture {
     pub engine: Arc<Engine>,
@@ -86,16 +87,16 @@ pub fn search(query: &str) -> Question {
     })
 }
 
-pub fn ask(engine: &Engine, question: Question, format: Format) -> Result<String> {
+pub fn ask(engine: &Arc<Engine>, question: Question, format: Format) -> Result<String> {
     let style = Style {
         format,
-        root: "/".into(),
+        roots: vec!["/".into()],
         cwd: Some("/".into()),
     };
     let mut answer = Vec::new();
-    query::run(
-        engine,
-        &Request { question, style },
+    let request = Request { question, style };
+    request.run(
+        std::slice::from_ref(engine),
         &mut answer,
         &Cancel::default(),
     )?;

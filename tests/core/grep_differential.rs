@@ -7,7 +7,8 @@ use proptest::sample::select;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use regex::bytes::RegexBuilder;
-use workfs::query::{Format, Grep, Question};
+use workfs::query::{Grep, Question};
+use workfs::render::Format;
 
 use crate::fixture::{Fixture, ask, seeded};
 

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use proptest::prelude::*;
 use workfs::engine::IndexState;
-use workfs::query::Format;
+use workfs::render::Format;
 
 use crate::fixture::{Fixture, ask, search, seeded};
 

@@ -15,8 +15,8 @@ use serde::de::DeserializeOwned;
 
 use super::{Call, RESULT, Report, address, directory_path, read_frame, take_turn};
 use crate::mounts::{self, Mount};
-use crate::query::{Outcome, Request};
-use crate::{Context, Error, Result};
+use crate::render::Outcome;
+use crate::{Context, Error, Request, Result};
 
 /// How long a daemon gets to describe itself, or to end when it is forced to.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ pub fn ask(source: &Path, request: &Request, out: &mut dyn Write) -> Result<Opti
     let mut mounts = mounts::ours().unwrap_or_default();
     mounts.retain(|mount| mount.source == source);
     // An archive may have been replaced between two mounts of its path.
-    mounts.sort_by_key(|mount| mount.root != request.style.root);
+    mounts.sort_by_key(|mount| mount.root != request.style.roots[0]);
     for client in mounts
         .iter()
         .filter_map(|mount| Client::connect(mount).ok())

@@ -18,9 +18,8 @@ pub use self::server::{Listener, Service};
 use super::order::{Mode, Options};
 use crate::engine::Status;
 use crate::mounts::Mount;
-use crate::query::Request;
 use crate::tree::proc_path;
-use crate::{Context, Result, dirs};
+use crate::{Context, Request, Result, dirs};
 
 const OUTPUT: u8 = b'o';
 const RESULT: u8 = b'r';

@@ -18,8 +18,8 @@ use crate::daemon::event::Event;
 use crate::daemon::order::{Mode, Options};
 use crate::engine::{Engine, without_panic};
 use crate::mounts::Mount;
-use crate::query::{self, Outcome, Request};
-use crate::{Cancel, Context, Error, Result};
+use crate::render::Outcome;
+use crate::{Cancel, Context, Error, Request, Result};
 
 /// Output is sent in pieces of at most this size.
 const FRAME: usize = 64 << 10;
@@ -156,10 +156,12 @@ impl Service {
                     .archive
                     .is_some_and(|was| version(source.path()) != Some(was))
         };
-        if request.style.root == source.path() && is_replaced() {
+        if request.style.roots[0] == source.path() && is_replaced() {
             return Ok(None);
         }
-        query::run(&self.engine, request, out, cancel).map(Some)
+        request
+            .run(std::slice::from_ref(&self.engine), out, cancel)
+            .map(Some)
     }
 
     fn report(&self) -> Report {

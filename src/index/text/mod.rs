@@ -11,5 +11,10 @@ pub mod trigrams;
 pub mod words;
 
 pub use builder::{Builder, HEADING_STRIDE};
-pub use segment::{Segment, SegmentRecord};
+pub use segment::{Segment, SegmentRecord, Term};
 pub use stored::Stored;
+
+/// The version of tantivy. Segments are written with its hidden parts, so no other may read them.
+pub fn library_version() -> &'static str {
+    tantivy::version_string()
+}

@@ -1,23 +1,24 @@
 //! One finished segment: reading it, proving it whole, and merging it with others.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use tantivy::directory::{OwnedBytes, RamDirectory};
 use tantivy::fastfield::{AliveBitSet, write_alive_bitset};
 use tantivy::indexer::merge_filtered_segments;
-use tantivy::postings::{SegmentPostings, TermInfo};
+use tantivy::postings::{Postings, TermInfo};
 use tantivy::schema::IndexRecordOption;
 use tantivy::store::StoreReader;
-use tantivy::{BitSet, InvertedIndexReader, SegmentReader};
+use tantivy::{BitSet, DocSet, InvertedIndexReader, SegmentReader, TERMINATED, TantivyError};
 
 use super::Stored;
 use super::bundle::{self, TRIGRAMS, WORDS};
 use super::terms::{Pattern, Zone};
 use crate::index::stamp;
-use crate::{Context, Error, Result};
+use crate::{Context, Error, ErrorKind, Result};
 
 /// What the catalog keeps of a segment.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,6 +31,17 @@ pub struct SegmentRecord {
     pub crc: u32,
     /// The stamp that its file had when the CRC was last known to hold.
     pub stamp: i64,
+}
+
+/// A word or trigram that was found in a segment.
+#[derive(PartialEq)]
+pub struct Term(TermInfo);
+
+impl Term {
+    /// How many documents have it, alive or not.
+    pub fn documents(&self) -> u32 {
+        self.0.doc_freq
+    }
 }
 
 /// An open segment. It stays readable after its file is removed.
@@ -71,8 +83,8 @@ impl Segment {
     pub fn open(dir: &Path, record: SegmentRecord) -> Result<Self> {
         let file = File::open(Self::path(dir, record.id))?;
         let segment = Self::with_file(file, record.id, record.docs, record.crc)?;
-        if segment.record != record && checksum(&segment.file)? != record.crc {
-            return Err(Error::other(format!("segment {} is damaged", record.id)));
+        if segment.record != record {
+            segment.verify()?;
         }
         Ok(segment)
     }
@@ -94,11 +106,13 @@ impl Segment {
     }
 
     /// Writes segment `id` with the given documents of others, numbered in that order.
-    pub fn merge(dir: &Path, id: u32, parts: &[(&Self, BitSet)]) -> Result<Self> {
+    pub fn merge(dir: &Path, id: u32, parts: &[(&Self, Vec<u32>)]) -> Result<Self> {
         let (mut segments, mut filters, mut docs) = (Vec::new(), Vec::new(), 0);
-        for (part, alive) in parts {
+        for (part, kept) in parts {
+            let mut alive = BitSet::with_max_value(part.record.docs);
+            kept.iter().for_each(|&doc| _ = alive.insert(doc));
             let mut bits = Vec::new();
-            write_alive_bitset(alive, &mut bits)?;
+            write_alive_bitset(&alive, &mut bits)?;
             filters.push(Some(AliveBitSet::open(OwnedBytes::new(bits))));
             segments.push(part.bundle()?);
             docs += alive.len() as u32;
@@ -125,6 +139,20 @@ impl Segment {
         metadata.is_ok_and(|metadata| stamp::of_segment(&metadata) == self.record.stamp)
     }
 
+    /// Reads the whole file, and fails if it is not what was written.
+    pub fn verify(&self) -> Result<()> {
+        let (mut crc, mut block, mut offset) = (crc32fast::Hasher::new(), vec![0; 256 << 10], 0);
+        while let count @ 1.. = self.file.read_at(&mut block, offset)? {
+            crc.update(&block[..count]);
+            offset += count as u64;
+        }
+        if crc.finalize() != self.record.crc {
+            let message = format!("segment {} is damaged", self.record.id);
+            return Err(Error::new(ErrorKind::Damaged, message));
+        }
+        Ok(())
+    }
+
     /// The stored copy of a document.
     pub fn stored(&self, doc: u32) -> Result<Stored> {
         Ok(Stored::decode(
@@ -133,28 +161,33 @@ impl Segment {
     }
 
     /// The terms that `pattern` stands for.
-    pub fn terms(&self, patterns: &[Pattern]) -> Result<Vec<(Zone, TermInfo)>> {
+    pub fn terms(&self, patterns: &[Pattern]) -> Result<Vec<(Zone, Term)>> {
         let words = self.field(WORDS)?;
         let mut terms = Vec::new();
         for pattern in patterns {
-            let mut keys = words.terms().search(pattern).into_stream()?;
+            let mut keys = words
+                .terms()
+                .search(pattern)
+                .into_stream()
+                .map_err(unreadable)?;
             while let Some((key, term)) = keys.next() {
                 if let Some(zone) = Zone::of_key(key).filter(|_| pattern.confirms(key)) {
-                    terms.push((zone, term.clone()));
+                    terms.push((zone, Term(term.clone())));
                 }
             }
         }
-        terms.sort_by_key(|(_, term)| term.postings_range.start);
+        terms.sort_by_key(|(_, term)| term.0.postings_range.start);
         terms.dedup();
         Ok(terms)
     }
 
     /// Calls `found` with each document that has the term, and how often.
-    pub fn frequencies(&self, term: &TermInfo, mut found: impl FnMut(u32, u32)) -> Result<()> {
+    pub fn frequencies(&self, term: &Term, mut found: impl FnMut(u32, u32)) -> Result<()> {
         let detail = IndexRecordOption::WithFreqs;
         let mut blocks = self
             .field(WORDS)?
-            .read_block_postings_from_terminfo(term, detail)?;
+            .read_block_postings_from_terminfo(&term.0, detail)
+            .map_err(unreadable)?;
         while !blocks.docs().is_empty() {
             blocks
                 .docs()
@@ -166,26 +199,42 @@ impl Segment {
         Ok(())
     }
 
-    /// A term's documents with its positions.
-    pub fn positions(&self, term: &TermInfo) -> Result<SegmentPostings> {
+    /// Calls `found` with the positions of a term in each document for which `wanted` gives a value.
+    pub fn positions<T>(
+        &self,
+        term: &Term,
+        wanted: impl Fn(u32) -> Option<T>,
+        mut found: impl FnMut(T, &[u32]),
+    ) -> Result<()> {
         let detail = IndexRecordOption::WithFreqsAndPositions;
-        Ok(self
+        let postings = self
             .field(WORDS)?
-            .read_postings_from_terminfo(term, detail)?)
+            .read_postings_from_terminfo(&term.0, detail);
+        let (mut postings, mut positions) = (postings.map_err(unreadable)?, Vec::new());
+        while postings.doc() != TERMINATED {
+            if let Some(value) = wanted(postings.doc()) {
+                postings.positions(&mut positions);
+                found(value, &positions);
+            }
+            postings.advance();
+        }
+        Ok(())
     }
 
     /// Looks up a trigram by its three classes.
-    pub fn trigram(&self, classes: &[u8]) -> Result<Option<TermInfo>> {
-        Ok(self.field(TRIGRAMS)?.terms().get(classes)?)
+    pub fn trigram(&self, classes: &[u8]) -> Result<Option<Term>> {
+        let found = self.field(TRIGRAMS)?.terms().get(classes);
+        Ok(found.map_err(unreadable)?.map(Term))
     }
 
     /// The documents that have a trigram, in order.
-    pub fn trigram_docs(&self, trigram: &TermInfo) -> Result<Vec<u32>> {
+    pub fn trigram_docs(&self, trigram: &Term) -> Result<Vec<u32>> {
         let detail = IndexRecordOption::Basic;
         let mut blocks = self
             .field(TRIGRAMS)?
-            .read_block_postings_from_terminfo(trigram, detail)?;
-        let mut docs = Vec::with_capacity(trigram.doc_freq as usize);
+            .read_block_postings_from_terminfo(&trigram.0, detail)
+            .map_err(unreadable)?;
+        let mut docs = Vec::with_capacity(trigram.documents() as usize);
         while !blocks.docs().is_empty() {
             docs.extend(blocks.docs());
             blocks.advance();
@@ -211,13 +260,18 @@ impl Segment {
     }
 }
 
-fn checksum(file: &File) -> Result<u32> {
-    let mut reader = BufReader::with_capacity(256 << 10, file);
-    let mut crc = crc32fast::Hasher::new();
-    while let bytes @ [_, ..] = reader.fill_buf()? {
-        crc.update(bytes);
-        let length = bytes.len();
-        reader.consume(length);
+/// Unless the system failed, tantivy could not make sense of what it read.
+fn unreadable(error: io::Error) -> Error {
+    TantivyError::from(error).into()
+}
+
+impl From<TantivyError> for Error {
+    fn from(error: TantivyError) -> Self {
+        let errno = match &error {
+            TantivyError::IoError(cause) => cause.raw_os_error(),
+            _ => None,
+        };
+        let kind = errno.map_or(ErrorKind::Damaged, ErrorKind::from);
+        Self::new(kind, error.to_string())
     }
-    Ok(crc.finalize())
 }

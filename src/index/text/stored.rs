@@ -34,8 +34,16 @@ impl Stored {
         Self { table, text }
     }
 
+    /// Text that is in no segment, and so has no positions.
+    pub(in crate::index) fn unindexed(text: Vec<u8>) -> Self {
+        Self {
+            table: OwnedBytes::empty(),
+            text: OwnedBytes::new(text),
+        }
+    }
+
     /// The whole lines of the piece.
-    pub fn text(&self) -> &OwnedBytes {
+    pub fn text(&self) -> &[u8] {
         &self.text
     }
 

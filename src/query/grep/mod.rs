@@ -5,21 +5,17 @@ mod plan;
 mod stretch;
 
 use std::borrow::Cow;
-use std::io::Write;
 use std::iter;
 use std::ops::Range;
 
 use bstr::ByteSlice;
-use rayon::prelude::*;
-use serde_json::json;
 
-use super::output::{Hit, Output, PATH_COLOR, Paths, append};
-use super::{Context, Format, Grep, Outcome, gaps};
+use super::{Context, Grep, Hit, Notes, gaps};
 use crate::index::{Coverage, Entry, Shard, Text};
-use crate::{Error, RelPath, Result};
+use crate::{Error, ErrorKind, RelPath, Result, parallel};
 use pattern::Pattern;
 
-/// Pieces that are scanned before their lines are written, which bounds memory.
+/// Pieces that are scanned before their lines are passed on, which bounds memory.
 const BATCH: usize = 2048;
 
 /// Fewer pieces than this are not worth waking another thread for.
@@ -39,70 +35,155 @@ enum Where<'a> {
     Source,
 }
 
-pub fn run(grep: &Grep, context: &Context<'_>, out: &mut Output<'_>) -> Result<Outcome> {
+/// The lines that match. Nothing is scanned until they are streamed.
+pub struct Results<'a> {
+    pattern: Pattern,
+    candidates: Vec<(&'a Context<'a>, Vec<Candidate<'a>>)>,
+}
+
+/// Gets the matching lines of one piece of a file, of which there is at least one.
+pub type Prepare<'p, T> = dyn Fn(usize, &Entry, &mut dyn Iterator<Item = Hit<'_>>) -> T + Sync + 'p;
+
+pub(super) fn run<'a>(
+    grep: &Grep,
+    sources: &'a [Context<'a>],
+    notes: &mut Notes,
+) -> Result<Results<'a>> {
     let pattern = Pattern::compile(grep)?;
-    let mut candidates = candidates(&pattern, context)?;
-    if !grep.paths.is_empty() {
-        grep.paths
-            .iter()
-            .try_for_each(|path| require_indexed(path, context))?;
-        let is_wanted = |file: &Entry| grep.paths.iter().any(|path| file.path.starts_with(path));
-        candidates.retain(|candidate| is_wanted(candidate.file));
-    }
-    let scanner = Scanner {
-        pattern,
-        format: out.format(),
-        paths: out.paths().clone(),
+    // The scan lasts for as long as its reader takes.
+    sources.iter().for_each(|context| context.facts.release());
+    // Paths that are asked for lie in the first source.
+    let sources = if grep.paths.is_empty() {
+        sources
+    } else {
+        &sources[..1]
     };
-    let mut last_file = None;
-    let mut scan = |batch: &[Candidate<'_>]| -> Result<()> {
-        context.cancel.check()?;
-        let scan_all = |task: &[Candidate<'_>]| scanner.scan(task);
-        let found: Vec<_> = if batch.len() < 2 * PIECES_PER_TASK {
-            vec![scan_all(batch)?]
-        } else {
-            batch
-                .par_chunks(PIECES_PER_TASK)
-                .map(scan_all)
-                .collect::<Result<_>>()?
-        };
-        for (candidate, lines) in batch.iter().zip(found.into_iter().flatten()) {
-            let Some(lines) = lines else { continue };
-            let previous = last_file.replace(candidate.file.id);
-            if previous != Some(candidate.file.id) {
-                out.write_all(&scanner.heading(candidate.file, previous.is_none()))?;
+    let in_source = |context| {
+        let mut found = candidates(&pattern, context)?;
+        if !grep.paths.is_empty() {
+            grep.paths
+                .iter()
+                .try_for_each(|path| require_indexed(path, context))?;
+            let is_wanted =
+                |file: &Entry| grep.paths.iter().any(|path| file.path.starts_with(path));
+            found.retain(|candidate| is_wanted(candidate.file));
+        }
+        Ok((context, found))
+    };
+    let candidates = sources.iter().map(in_source).collect::<Result<_>>()?;
+    notes.gaps.extend(gaps::in_text(sources));
+    Ok(Results {
+        pattern,
+        candidates,
+    })
+}
+
+impl Results<'_> {
+    /// Passes on every matching line, in bounded memory, with its source and file.
+    ///
+    /// `prepare` is called on any thread, for pieces in any order. `take` gets what it returned, in
+    /// the order of paths and lines.
+    pub fn stream<T: Send>(
+        &self,
+        prepare: &Prepare<'_, T>,
+        mut take: impl FnMut(usize, &Entry, T) -> Result<()>,
+    ) -> Result<()> {
+        let is_stored = |candidate: &Candidate<'_>| matches!(candidate.text, Where::Stored(..));
+        for (context, candidates) in &self.candidates {
+            let mut scan = |batch: &[Candidate<'_>]| {
+                let scan_one = |candidate: &Candidate<'_>| self.scan(candidate, context, prepare);
+                let parts = parallel::map(batch, PIECES_PER_TASK, scan_one)?;
+                (batch.iter().zip(parts)).try_for_each(|(candidate, part)| {
+                    part.map_or(Ok(()), |part| take(context.source, candidate.file, part))
+                })
+            };
+            for run in candidates.chunk_by(|a, b| is_stored(a) && is_stored(b)) {
+                if is_stored(&run[0]) {
+                    run.chunks(BATCH).try_for_each(&mut scan)?;
+                } else {
+                    read_from_source(run[0].file, context, &mut scan)?;
+                }
             }
-            out.write_all(&lines)?;
         }
         Ok(())
-    };
-
-    let is_stored = |candidate: &Candidate<'_>| matches!(candidate.text, Where::Stored(..));
-    for run in candidates.chunk_by(|a, b| is_stored(a) && is_stored(b)) {
-        if is_stored(&run[0]) {
-            run.chunks(BATCH).try_for_each(&mut scan)?;
-            continue;
-        }
-        let file = run[0].file;
-        let read = |text: Text| Candidate {
-            file,
-            first_line: text.first_line,
-            text: Where::Read(text),
-        };
-        let mut pieces = context.snapshot.text(file).map(|text| text.map(read));
-        while let batch @ [_, ..] = &pieces
-            .by_ref()
-            .take(BATCH / 8)
-            .collect::<Result<Vec<_>>>()?[..]
-        {
-            scan(batch)?;
-        }
     }
-    out.note_gaps(gaps::in_text(context.snapshot));
-    Ok(Outcome {
-        found: last_file.is_some(),
-        notes: Vec::new(),
-    })
+
+    /// Every match in a line. A [`Hit`] from [`Results::stream`] has only the start of the first.
+    pub fn matches_in<'t>(&'t self, line: &'t [u8]) -> impl Iterator<Item = Range<usize>> {
+        self.pattern
+            .regex
+            .find_iter(line)
+            .map(|found| found.range())
+    }
+
+    fn scan<T>(
+        &self,
+        candidate: &Candidate<'_>,
+        context: &Context<'_>,
+        prepare: &Prepare<'_, T>,
+    ) -> Result<Option<T>> {
+        context.cancel.check()?;
+        let in_text = |text: &[u8]| {
+            let text = self.with_plain_endings(text);
+            let mut lines = self.lines(&text, candidate.first_line).peekable();
+            lines.peek()?;
+            Some(prepare(context.source, candidate.file, &mut lines))
+        };
+        Ok(match &candidate.text {
+            Where::Stored(shard, doc) => in_text(shard.segment.stored(*doc)?.text()),
+            Where::Read(text) => in_text(text.bytes()),
+            Where::Source => unreachable!("such a file is read in pieces first"),
+        })
+    }
+
+    fn with_plain_endings<'t>(&self, text: &'t [u8]) -> Cow<'t, [u8]> {
+        if !self.pattern.sees_returns && memchr::memchr(b'\r', text).is_some() {
+            return text.replace("\r\n", "\n").into();
+        }
+        text.into()
+    }
+
+    /// The matching lines of `text`, whose first has the number `line`.
+    fn lines<'t>(&self, text: &'t [u8], mut line: u64) -> impl Iterator<Item = Hit<'t>> {
+        // An empty text has no line, and the ending of the last line starts no further one.
+        let mut from = if text.is_empty() { usize::MAX } else { 0 };
+        let text = text.strip_suffix(b"\n").unwrap_or(text);
+        let mut counted = 0;
+        iter::from_fn(move || {
+            let (Range { start, end }, found) = self.pattern.find_line(text, from)?;
+            line += memchr::memchr_iter(b'\n', &text[counted..start]).count() as u64;
+            (counted, from) = (start, end + 1);
+            Some(Hit {
+                line,
+                column: found - start + 1,
+                text: &text[start..end],
+                offset: found - start,
+                matches: &[],
+            })
+        })
+    }
+}
+
+/// Gives `scan` the pieces of a file that is too large for the index, a batch at a time.
+fn read_from_source(
+    file: &Entry,
+    context: &Context<'_>,
+    mut scan: impl FnMut(&[Candidate<'_>]) -> Result<()>,
+) -> Result<()> {
+    let read = |text: Text| Candidate {
+        file,
+        first_line: text.first_line,
+        text: Where::Read(text),
+    };
+    let mut pieces = context.snapshot.text(file).map(|text| text.map(read));
+    while let batch @ [_, ..] = &pieces
+        .by_ref()
+        .take(BATCH / 8)
+        .collect::<Result<Vec<_>>>()?[..]
+    {
+        scan(batch)?;
+    }
+    Ok(())
 }
 
 /// A path that was asked for by name must not give an empty answer for being absent or skipped.
@@ -116,7 +197,7 @@ fn require_indexed(path: &RelPath, context: &Context<'_>) -> Result<()> {
         _ if path.is_root() => return Ok(()),
         _ => "no such file or directory".into(),
     };
-    Err(Error::new(libc::ENOENT, format!("{path}: {why}")))
+    Err(Error::new(ErrorKind::NotFound, format!("{path}: {why}")))
 }
 
 /// In the order of their paths and lines.
@@ -152,105 +233,4 @@ fn candidates<'a>(pattern: &Pattern, context: &Context<'a>) -> Result<Vec<Candid
     }
     candidates.sort_by_key(|candidate| (&candidate.file.path, candidate.first_line));
     Ok(candidates)
-}
-
-struct Scanner<'a> {
-    pattern: Pattern,
-    format: Format,
-    paths: Paths<'a>,
-}
-
-impl Scanner<'_> {
-    /// What goes before a file's first line.
-    fn heading(&self, file: &Entry, is_first: bool) -> Vec<u8> {
-        let mut heading = Vec::new();
-        match self.format {
-            Format::Paths => heading = [self.paths.shown(&file.path), b"\n".into()].concat(),
-            Format::Terminal => {
-                let (gap, path) = (
-                    if is_first { "" } else { "\n" },
-                    self.paths.shown(&file.path),
-                );
-                append(
-                    &mut heading,
-                    format_args!("{gap}{PATH_COLOR}{}{PATH_COLOR:#}\n", path.as_bstr()),
-                );
-            }
-            Format::Text | Format::Json => {}
-        }
-        heading
-    }
-
-    /// The rendered lines of each candidate that has a match.
-    fn scan(&self, candidates: &[Candidate<'_>]) -> Result<Vec<Option<Vec<u8>>>> {
-        let scan = |candidate: &Candidate<'_>| match &candidate.text {
-            Where::Stored(shard, doc) => {
-                Ok(self.lines(candidate, shard.segment.stored(*doc)?.text()))
-            }
-            Where::Read(text) => Ok(self.lines(candidate, text.bytes())),
-            Where::Source => unreachable!("such a file is read in pieces first"),
-        };
-        candidates.iter().map(scan).collect()
-    }
-
-    fn lines(&self, candidate: &Candidate<'_>, text: &[u8]) -> Option<Vec<u8>> {
-        let has_returns = !self.pattern.sees_returns && memchr::memchr(b'\r', text).is_some();
-        let text: Cow<'_, [u8]> = if has_returns {
-            text.replace("\r\n", "\n").into()
-        } else {
-            text.into()
-        };
-        // The ending of the last line starts no further line.
-        let text = text
-            .strip_suffix(b"\n")
-            .or(Some(&text[..]).filter(|text| !text.is_empty()))?;
-
-        let (pattern, path) = (&self.pattern, &candidate.file.path);
-        let first = pattern.find_line(text, 0)?;
-        if self.format == Format::Paths {
-            return Some(Vec::new());
-        }
-        let (mut out, shown) = (Vec::new(), self.paths.shown(path));
-        let (mut line, mut counted) = (candidate.first_line, 0);
-        let next = |(line, _): &(Range<usize>, usize)| pattern.find_line(text, line.end + 1);
-        for (Range { start, end }, found) in iter::successors(Some(first), next) {
-            line += memchr::memchr_iter(b'\n', &text[counted..start]).count() as u64;
-            counted = start;
-            let offset = found - start;
-            let hit = Hit {
-                line,
-                column: offset + 1,
-                text: &text[start..end],
-                offset,
-                matches: &[],
-            };
-            match self.format {
-                Format::Json => {
-                    let row = json!({
-                        "path": path.as_bytes().to_str_lossy(),
-                        "abs": self.paths.absolute(path).to_string_lossy(),
-                        "line": line,
-                        "column": hit.column,
-                        "text": hit.shown_text(),
-                    });
-                    append(&mut out, format_args!("{row}\n"));
-                }
-                Format::Terminal => {
-                    let matches: Vec<_> = pattern
-                        .regex
-                        .find_iter(hit.text)
-                        .map(|found| found.range())
-                        .take(512)
-                        .collect();
-                    Hit {
-                        matches: &matches,
-                        ..hit
-                    }
-                    .write_grouped(&mut out);
-                }
-                _ => hit.write_line(&mut out, &shown),
-            }
-        }
-        Some(out)
-    }
 }

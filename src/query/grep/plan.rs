@@ -70,7 +70,7 @@ impl Plan {
                 let Some(mut found) = found.collect::<Result<Option<Vec<_>>>>()? else {
                     return Ok(Vec::new());
                 };
-                found.sort_unstable_by_key(|trigram| trigram.doc_freq);
+                found.sort_unstable_by_key(|trigram| trigram.documents());
                 for trigram in &found {
                     let mut having = segment.trigram_docs(trigram)?.into_iter().peekable();
                     docs.retain(|doc| {

@@ -1,97 +1,118 @@
 //! `about/PATH.md` and `.json`: all that is known of one file.
 
-use std::io::Write;
-
 use bstr::ByteSlice;
 use serde::Serialize;
 
 use super::changes::{Change, History, lossy};
-use super::{links, select, timestamp, views};
-use crate::escape::Escaped;
-use crate::index::Entry;
-use crate::query::{Context, Format, Output};
-use crate::{Digest, Error, RelPath, Result};
+use super::{timestamp, views};
+use crate::query::Context;
+use crate::{Digest, Error, ErrorKind, RelPath, Result};
 
 const CHANGES_SHOWN: usize = 50;
 
+/// All that is known of one file. The names of its fields are those of `about/PATH.json`.
 #[derive(Serialize)]
-struct About<'a> {
-    #[serde(serialize_with = "lossy")]
-    path: RelPath,
-    abs: String,
-    title: String,
-    summary: Option<String>,
-    category: &'static str,
-    path_type: &'static str,
-    kind: &'static str,
-    size: u64,
-    modified: String,
-    sha256: Option<Digest>,
-    skipped: Option<&'a str>,
-    metadata: Vec<Field>,
-    tags: Vec<String>,
-    outline: Vec<Heading>,
-    tasks: Vec<Task>,
-    links: Vec<Link>,
-    backlinks: Vec<Backlink>,
-    changes: Vec<Change>,
+pub struct About {
+    /// From the source's root.
+    #[serde(skip)]
+    pub path: RelPath,
+    /// Its title, or else its name.
+    pub title: String,
+    /// Its description, or the start of its text.
+    pub summary: Option<String>,
+    /// By the workspace contract.
+    pub category: &'static str,
+    /// By the workspace contract.
+    pub path_type: &'static str,
+    /// `canonical` or `temporary`.
+    pub kind: &'static str,
+    /// In bytes.
+    pub size: u64,
+    /// In UTC.
+    pub modified: String,
+    /// If it was read.
+    pub sha256: Option<Digest>,
+    /// Why not all of it is indexed.
+    pub skipped: Option<Box<str>>,
+    /// Its front matter.
+    pub metadata: Vec<Field>,
+    /// Each once.
+    pub tags: Vec<String>,
+    /// Its headings.
+    pub outline: Vec<Heading>,
+    /// Open or done.
+    pub tasks: Vec<Task>,
+    /// From it.
+    pub links: Vec<Link>,
+    /// To it.
+    pub backlinks: Vec<Backlink>,
+    /// Newest first.
+    pub changes: Vec<Change>,
     /// Why `changes` is not the whole history.
-    changes_note: Option<String>,
+    pub changes_note: Option<String>,
 }
 
+/// One value of front matter.
 #[derive(Serialize)]
-struct Field {
-    key: String,
-    value: String,
+pub struct Field {
+    /// Nested keys are joined with dots.
+    pub key: String,
+    /// As text.
+    pub value: String,
 }
 
+/// A heading.
 #[derive(Serialize)]
-struct Heading {
-    line: u32,
-    depth: usize,
-    title: String,
+pub struct Heading {
+    /// Counted from 1.
+    pub line: u32,
+    /// From 1 to 6.
+    pub depth: usize,
+    /// Its text.
+    pub title: String,
 }
 
+/// A list item with a checkbox.
 #[derive(Serialize)]
-struct Task {
-    line: u32,
-    done: bool,
-    text: String,
+pub struct Task {
+    /// Counted from 1.
+    pub line: u32,
+    /// Whether it is ticked.
+    pub done: bool,
+    /// The rest of its line.
+    pub text: String,
 }
 
+/// A link in the file.
 #[derive(Serialize)]
-struct Link {
-    line: u32,
-    target: String,
-    resolved: Option<String>,
-    broken: bool,
+pub struct Link {
+    /// Counted from 1.
+    pub line: u32,
+    /// As it is written.
+    pub target: String,
+    /// The path that it leads to.
+    pub resolved: Option<String>,
+    /// Whether it should lead to something in the source, and does not.
+    pub broken: bool,
 }
 
+/// A link to the file.
 #[derive(Serialize)]
-struct Backlink {
+pub struct Backlink {
+    /// The file that holds it.
     #[serde(serialize_with = "lossy")]
-    path: RelPath,
-    line: u32,
+    pub path: RelPath,
+    /// Counted from 1.
+    pub line: u32,
 }
 
-pub(super) fn write(path: &RelPath, context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
-    let file = context.snapshot.entry(path);
-    let file = file.ok_or_else(|| Error::new(libc::ENOENT, format!("{path}: no such file")))?;
-    let about = About::gather(file, context, out)?;
-    if out.format() == Format::Json {
-        serde_json::to_writer_pretty(&mut *out, &about)?;
-        return Ok(writeln!(out)?);
-    }
-    about.write_markdown(out)
-}
-
-impl<'a> About<'a> {
-    fn gather(file: &'a Entry, context: &Context<'_>, out: &Output<'_>) -> Result<Self> {
-        let path = &file.path;
-        let catalog = context.snapshot.catalog()?;
-        let db = catalog.unchecked_transaction()?;
-        let of =
-            |columns: &str, table: &str| format!("SELECT {columns} FROM {table} WHERE path = ?");
+impl About {
+    pub(super) fn gather(path: &RelPath, context: &Context<'_>) -> Result<Self> {
+        let absent = || Error::new(ErrorKind::NotFound, format!("{path}: no such file"));
+        let (file, facts) = (
+            context.snapshot.entry(path).ok_or_else(absent)?,
+            context.facts,
+        );
         let history = History::open(context).and_then(|history| {
             history
                 .map(|history| history.newest(path, CHANGES_SHOWN))
@@ -107,48 +128,34 @@ impl<'a> About<'a> {
         };
         Ok(Self {
             path: path.clone(),
-            abs: out.absolute(path).to_string_lossy().into(),
             title: views::title(file).to_str_lossy().into(),
-            summary: select(&db, &of("summary", "files"), [path])?
-                .pop()
-                .and_then(|(summary,)| summary),
+            summary: facts.summary(file)?,
             category: file.class.category.as_str(),
             path_type: file.class.path_type.as_str(),
             kind: file.class.kind(),
             size: file.size,
             modified: timestamp(file.mtime_ns),
             sha256: file.digest,
-            skipped: file.skipped.as_deref(),
-            metadata: each(
-                select(&db, &of("key, value", "metadata"), [path])?,
-                |(key, value)| Field { key, value },
-            ),
-            tags: each(select(&db, &of("tag", "tags"), [path])?, |(tag,)| tag),
-            outline: each(
-                select(&db, &of("line, depth, title", "sections"), [path])?,
-                |(line, depth, title)| Heading { line, depth, title },
-            ),
-            tasks: each(
-                select(&db, &of("line, done, text", "tasks"), [path])?,
-                |(line, done, text)| Task { line, done, text },
-            ),
-            links: each(
-                select(
-                    &db,
-                    &of("line, target, CAST(resolved AS BLOB), broken", "links"),
-                    [path],
-                )?,
-                |(line, target, resolved, broken): (_, _, Option<Vec<u8>>, _)| {
-                    let resolved = resolved.map(|path| path.to_str_lossy().into());
-                    Link {
-                        line,
-                        target,
-                        resolved,
-                        broken,
-                    }
-                },
-            ),
-            backlinks: each(links::backlinks(&db, path)?, |(path, line)| Backlink {
+            skipped: file.skipped.clone(),
+            metadata: each(facts.metadata(file)?, |(key, value)| Field { key, value }),
+            tags: facts.tags(file)?,
+            outline: each(facts.sections(file)?, |section| Heading {
+                line: section.line,
+                depth: section.depth.into(),
+                title: section.title,
+            }),
+            tasks: each(facts.tasks(file)?, |task| Task {
+                line: task.line,
+                done: task.done,
+                text: task.text,
+            }),
+            links: each(facts.links(file)?, |link| Link {
+                line: link.line,
+                target: link.target,
+                resolved: link.resolved.map(|path| path.to_str_lossy().into()),
+                broken: link.broken,
+            }),
+            backlinks: each(facts.backlinks(path)?, |(path, line)| Backlink {
                 path,
                 line,
             }),
@@ -156,102 +163,8 @@ impl<'a> About<'a> {
             changes_note,
         })
     }
-
-    fn write_markdown(&self, out: &mut Output<'_>) -> Result<()> {
-        writeln!(out, "# {}\n", Escaped(self.title.as_bytes()))?;
-        let mut facts = vec![format!("- File: {}", self.abs)];
-        facts.extend(
-            self.skipped
-                .map(|reason| format!("- Not indexed: {reason}")),
-        );
-        facts.push(format!(
-            "- Category: {} ({}), {}",
-            self.category, self.path_type, self.kind
-        ));
-        // Of an entry that is skipped altogether, neither is known.
-        if self.size > 0 || self.skipped.is_none() {
-            facts.push(format!(
-                "- Size: {} bytes, modified {}",
-                self.size, self.modified
-            ));
-        }
-        facts.extend(self.sha256.map(|digest| format!("- SHA-256: {digest}")));
-        facts.extend((!self.tags.is_empty()).then(|| format!("- Tags: {}", self.tags.join(", "))));
-        write_lines(out, facts)?;
-
-        section(out, "Front matter", &self.metadata, |field| {
-            format!("- {}: {}", field.key, field.value)
-        })?;
-        let top = self
-            .outline
-            .iter()
-            .map(|heading| heading.depth)
-            .min()
-            .unwrap_or(1);
-        section(
-            out,
-            "Outline",
-            &self.outline,
-            |Heading { line, depth, title }| {
-                format!("{}- {title} (line {line})", "  ".repeat(depth - top))
-            },
-        )?;
-        section(out, "Tasks", &self.tasks, |Task { line, done, text }| {
-            format!("- [{}] {text} (line {line})", if *done { 'x' } else { ' ' })
-        })?;
-        section(
-            out,
-            "Links",
-            &self.links,
-            |Link {
-                 line,
-                 target,
-                 resolved,
-                 broken,
-             }| match resolved {
-                Some(path) => format!("- {path} (line {line})"),
-                None => format!(
-                    "- {target} (line {line}, {})",
-                    if *broken {
-                        "broken"
-                    } else {
-                        "not in the index"
-                    }
-                ),
-            },
-        )?;
-        section(out, "Backlinks", &self.backlinks, |link| {
-            format!("- {}:{}", link.path, link.line)
-        })?;
-        let changes: Vec<_> = self
-            .changes
-            .iter()
-            .map(Change::describe)
-            .chain(self.changes_note.clone())
-            .collect();
-        section(out, "Changes", &changes, |change| format!("- {change}"))
-    }
 }
 
 fn each<Row, Item>(rows: Vec<Row>, convert: impl FnMut(Row) -> Item) -> Vec<Item> {
     rows.into_iter().map(convert).collect()
-}
-
-/// Writes nothing if there are no items.
-fn section<T>(
-    out: &mut Output<'_>,
-    title: &str,
-    items: &[T],
-    line: impl Fn(&T) -> String,
-) -> Result<()> {
-    if !items.is_empty() {
-        writeln!(out, "\n## {title}\n")?;
-    }
-    write_lines(out, items.iter().map(line))
-}
-
-fn write_lines(out: &mut Output<'_>, lines: impl IntoIterator<Item = String>) -> Result<()> {
-    Ok(lines
-        .into_iter()
-        .try_for_each(|line| writeln!(out, "{}", Escaped(line.as_bytes())))?)
 }

@@ -1,17 +1,16 @@
 //! Reads the change journal: `workfs log`, `views/changes.txt` and the `changes` table.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row, params};
 use serde::{Serialize, Serializer};
 
-use super::{select, timestamp};
+use super::timestamp;
 use crate::escape::Escaped;
-use crate::query::output::{ASIDE_COLOR, PATH_COLOR};
-use crate::query::{Context, Format, Output};
+use crate::query::{Context, Line, Notes};
 use crate::{Context as _, Error, RelPath, Result};
 
 const VIEW: &str = include_str!("../../../schema/changes-view.sql");
@@ -25,22 +24,28 @@ const CHANGES_IN_VIEW: usize = 1000;
 
 /// One row of `changes`.
 #[derive(Serialize)]
-pub(super) struct Change {
+pub struct Change {
     id: i64,
     time: String,
-    kind: String,
+    /// `create`, `modify`, `delete` or `rename`.
+    pub kind: String,
+    /// The file.
     #[serde(serialize_with = "lossy")]
-    path: RelPath,
+    pub path: RelPath,
+    /// Its name before a rename.
     #[serde(serialize_with = "lossy_if_any")]
-    old_path: Option<RelPath>,
-    before_sha256: Option<String>,
-    after_sha256: Option<String>,
+    pub old_path: Option<RelPath>,
+    /// The digest of what the file held before.
+    pub before_sha256: Option<String>,
+    /// The digest of what it held afterwards.
+    pub after_sha256: Option<String>,
     origin: String,
     program: Option<String>,
     pid: Option<u32>,
     uid: Option<u32>,
     actor: Option<String>,
-    time_ns: i64,
+    /// When it happened.
+    pub time_ns: i64,
 }
 
 impl Change {
@@ -77,7 +82,8 @@ impl Change {
         )
     }
 
-    fn author(&self) -> String {
+    /// Who made it, in parentheses.
+    pub fn author(&self) -> String {
         let (Some(pid), Some(uid)) = (self.pid, self.uid) else {
             return "(outside)".into();
         };
@@ -101,12 +107,10 @@ fn lossy_if_any<S: Serializer>(path: &Option<RelPath>, serializer: S) -> Result<
         .serialize(serializer)
 }
 
-/// Gives `db`, a read-only connection, the `changes` table. Says whether the source has a journal;
-/// if not, the table is empty.
-pub(super) fn attach(db: &Connection, context: &Context<'_>) -> Result<bool> {
-    let Some(path) = context.engine.journal_path()? else {
-        db.execute_batch(&VIEW.replace("journal.history", NO_HISTORY))?;
-        return Ok(false);
+/// Gives `db`, a read-only connection, the `changes` table. With no journal it is empty.
+pub(super) fn attach(db: &Connection, journal: Option<&Path>) -> Result<()> {
+    let Some(path) = journal else {
+        return Ok(db.execute_batch(&VIEW.replace("journal.history", NO_HISTORY))?);
     };
     let attached = db.execute(
         "ATTACH ? AS journal",
@@ -116,8 +120,7 @@ pub(super) fn attach(db: &Connection, context: &Context<'_>) -> Result<bool> {
     attached
         .and_then(|_| db.execute_batch(VIEW))
         .map_err(Error::other)
-        .with_context(|| format!("cannot read the change journal {}", path.display()))?;
-    Ok(true)
+        .with_context(|| format!("cannot read the change journal {}", path.display()))
 }
 
 /// The journal of a directory, open for reading.
@@ -128,7 +131,9 @@ impl History {
     pub fn open(context: &Context<'_>) -> Result<Option<Self>> {
         let db =
             Connection::open_with_flags(":memory:", rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        Ok(attach(&db, context)?.then_some(Self(db)))
+        let journal = context.engine.journal_path()?;
+        attach(&db, journal.as_deref())?;
+        Ok(journal.map(|_| Self(db)))
     }
 
     /// Passes on the changes at or below `path`, newest first, for as long as `take` asks for more.
@@ -195,8 +200,8 @@ impl History {
     }
 
     fn since(&self) -> Result<String> {
-        let since: Vec<(i64,)> = select(&self.0, "SELECT since_ns FROM journal.source", [])?;
-        Ok(timestamp(since.first().map_or(0, |since| since.0)))
+        let sql = "SELECT ifnull(min(since_ns), 0) FROM journal.source";
+        Ok(timestamp(self.0.query_row(sql, [], |row| row.get(0))?))
     }
 }
 
@@ -204,72 +209,45 @@ pub(super) fn log(
     path: &RelPath,
     limit: Option<usize>,
     context: &Context<'_>,
-    out: &mut Output<'_>,
-) -> Result<()> {
+    notes: &mut Notes,
+) -> Result<Vec<Change>> {
     let history = History::open(context)?;
     let history = history.ok_or_else(|| {
         Error::invalid("an archive has no change journal; compare two with `workfs diff`")
     })?;
-    let mut count = 0;
+    let mut changes = Vec::new();
     history.each(path, |change| {
         context.cancel.check()?;
-        count += 1;
-        write_entry(&change, out)?;
-        Ok(limit != Some(count))
+        changes.push(change);
+        Ok(limit != Some(changes.len()))
     })?;
-    if count == 0 {
+    if changes.is_empty() {
         let what = if path.is_root() {
             String::new()
         } else {
             format!(" to {path}")
         };
-        out.note(format!(
+        notes.remarks.push(format!(
             "no changes{what} since the journal began at {}",
             history.since()?
         ));
     }
-    Ok(())
+    Ok(changes)
 }
 
-fn write_entry(change: &Change, out: &mut Output<'_>) -> Result<()> {
-    if out.format() == Format::Json {
-        serde_json::to_writer(&mut *out, change)?;
-        return Ok(writeln!(out)?);
-    }
-    let (aside, path) = match out.format() {
-        Format::Terminal => (ASIDE_COLOR, PATH_COLOR),
-        _ => Default::default(),
-    };
-    let names = change.old_path.iter().chain([&change.path]);
-    let names = names
-        .map(|name| out.shown(name))
-        .collect::<Vec<_>>()
-        .join(&b" -> "[..]);
-    let [before, after] = [&change.before_sha256, &change.after_sha256]
-        .map(|digest| digest.as_deref().unwrap_or("-------"));
-    let time = timestamp(change.time_ns);
-    write!(
-        out,
-        "{aside}{time}{aside:#} {} {aside}{before:.7}..{after:.7}{aside:#} {path}",
-        change.kind
-    )?;
-    out.write_all(&names)?;
-    Ok(writeln!(out, "{path:#} {}", change.author())?)
-}
-
-pub(super) fn write_view(context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
+pub(super) fn view(context: &Context<'_>, notes: &mut Notes) -> Result<Vec<Line>> {
     let Some(history) = History::open(context)? else {
-        out.note("an archive has no change journal".into());
-        return Ok(());
+        notes
+            .remarks
+            .push("an archive has no change journal".into());
+        return Ok(Vec::new());
     };
     let (changes, more) = history.newest(&RelPath::root(), CHANGES_IN_VIEW)?;
-    for change in changes {
-        out.hit(&change.path, 1, 1, change.describe().as_bytes())?;
-    }
     if more {
-        out.note(format!(
+        notes.remarks.push(format!(
             "the newest {CHANGES_IN_VIEW} changes; `workfs log` has all"
         ));
     }
-    Ok(())
+    let line = |change: &Change| context.line(&change.path, 1_u32, change.describe());
+    Ok(changes.iter().map(line).collect())
 }

@@ -2,35 +2,26 @@
 
 use std::collections::HashSet;
 
-use super::names::file_name;
-use super::select;
-use crate::extract::session::{ID_KEY, STARTED_KEY};
-use crate::query::{Context, Output};
+use super::file_name;
+use crate::index::Session;
+use crate::query::{Context, Line};
 use crate::{Digest, RelPath, Result};
 
-pub(super) struct Conversation {
+pub struct Conversation {
     /// In `conversations/`.
     pub name: String,
     path: RelPath,
     started: String,
-    title: String,
 }
 
 /// In path order.
-pub(super) fn all(context: &Context<'_>) -> Result<Vec<Conversation>> {
-    matching("?1 IS NULL", None, context)
+pub fn all(context: &Context<'_>) -> Result<Vec<Conversation>> {
+    Ok(named(context.facts.sessions(None)?))
 }
 
-fn matching(condition: &str, id: Option<&str>, context: &Context<'_>) -> Result<Vec<Conversation>> {
-    let sql = format!(
-        "SELECT path, value, ifnull(title, ''),
-             ifnull((SELECT value FROM entry_metadata WHERE entry = id AND key = '{STARTED_KEY}'), '')
-         FROM entry_metadata INDEXED BY sessions_by_id CROSS JOIN entries ON id = entry
-         WHERE key = '{ID_KEY}' AND parser_kind = 'jsonl' AND {condition} ORDER BY path"
-    );
-    let rows: Vec<(RelPath, String, _, _)> = select(&*context.snapshot.catalog()?, &sql, [id])?;
+fn named(sessions: Vec<Session>) -> Vec<Conversation> {
     let mut taken = HashSet::new();
-    let named = rows.into_iter().map(|(path, id, title, started)| {
+    let named = sessions.into_iter().map(|Session { path, id, started }| {
         // A copy of a session has its id, and an id need not be fit for a name.
         let name = file_name(&id, ".md")
             .filter(|name| !name.starts_with(['.', '*']) && taken.insert(name.clone()));
@@ -39,19 +30,22 @@ fn matching(condition: &str, id: Option<&str>, context: &Context<'_>) -> Result<
             name,
             path,
             started,
-            title,
         }
     });
-    Ok(named.collect())
+    named.collect()
 }
 
 /// The session file that `name` stands for: by its id or, failing that, by the file's own name.
-pub(super) fn find(name: &[u8], context: &Context<'_>) -> Result<Option<RelPath>> {
+pub fn find(name: &[u8], context: &Context<'_>) -> Result<Option<RelPath>> {
     let Some(stem) = name.strip_suffix(b".md") else {
         return Ok(None);
     };
     // Reading every transcript must not list all sessions for each.
-    let with_id = matching("value = ?1", Some(&String::from_utf8_lossy(stem)), context)?;
+    let with_id = named(
+        context
+            .facts
+            .sessions(Some(&String::from_utf8_lossy(stem)))?,
+    );
     if let Some(found) = with_id
         .into_iter()
         .find(|found| found.name.as_bytes() == name)
@@ -71,22 +65,20 @@ pub(super) fn find(name: &[u8], context: &Context<'_>) -> Result<Option<RelPath>
 }
 
 /// Newest first.
-pub(super) fn write_list(context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
+pub(super) fn list(context: &Context<'_>) -> Result<Vec<Line>> {
     let mut all = all(context)?;
     all.sort_by(|a, b| b.started.cmp(&a.started));
-    all.iter().try_for_each(
-        |Conversation {
-             name,
-             path,
-             started,
-             title,
-         }| {
-            out.hit(
-                path,
-                1,
-                1,
-                format!("conversations/{name} {started} {title}").as_bytes(),
-            )
-        },
-    )
+    let line = |Conversation {
+                    name,
+                    path,
+                    started,
+                }| {
+        let title = super::views::title_at(&path, context);
+        context.line(
+            &path,
+            1_u32,
+            format!("conversations/{name} {started} {title}"),
+        )
+    };
+    Ok(all.into_iter().map(line).collect())
 }

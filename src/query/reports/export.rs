@@ -1,11 +1,11 @@
 //! `catalog.sqlite`: the documented tables, copied into a file that any SQLite client can open.
 
-use std::io;
+use std::fs::File;
 
 use rusqlite::{Connection, params_from_iter};
 
-use super::{changes, select};
-use crate::query::{Context, Output};
+use super::changes;
+use crate::query::Context;
 use crate::{Result, dirs};
 
 /// What users are told of. The rest of the catalog may change in any release.
@@ -13,21 +13,20 @@ pub(super) const TABLES: [&str; 8] = [
     "files", "sections", "tasks", "tags", "links", "metadata", "skipped", "changes",
 ];
 
-pub(super) fn write(context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
-    let mut catalog = context.snapshot.open_catalog()?;
-    changes::attach(&catalog, context)?;
+pub(super) fn copy_catalog(context: &Context<'_>) -> Result<File> {
+    let mut catalog = context.snapshot.catalog_file().open()?;
+    changes::attach(&catalog, context.engine.journal_path()?.as_deref())?;
     // All tables are read from one moment.
     let catalog = catalog.transaction()?;
 
-    let mut file = tempfile::NamedTempFile::new_in(dirs::cache()?)?;
+    let file = tempfile::NamedTempFile::new_in(dirs::cache()?)?;
     let copy = Connection::open(file.path())?;
     copy.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")?;
     for table in TABLES {
         copy_table(table, &catalog, &copy, context)?;
     }
     copy.execute_batch("CREATE UNIQUE INDEX files_by_path ON files (path); COMMIT")?;
-    io::copy(&mut file, out)?;
-    Ok(())
+    Ok(file.into_file())
 }
 
 fn copy_table(
@@ -37,10 +36,9 @@ fn copy_table(
     context: &Context<'_>,
 ) -> Result<()> {
     let sql = "SELECT name || ' ' || type FROM pragma_table_info(?)";
-    let columns: Vec<String> = select(from, sql, [table])?
-        .into_iter()
-        .map(|(column,)| column)
-        .collect();
+    let mut columns = from.prepare(sql)?;
+    let columns = columns.query_map([table], |row| row.get(0))?;
+    let columns: Vec<String> = columns.collect::<Result<_, _>>()?;
     to.execute_batch(&format!("CREATE TABLE {table} ({})", columns.join(", ")))?;
     let places = vec!["?"; columns.len()].join(", ");
     let mut insert = to.prepare(&format!("INSERT INTO {table} VALUES ({places})"))?;

@@ -2,25 +2,23 @@
 
 mod about;
 mod changes;
-mod conversations;
+pub(crate) mod conversations;
 mod export;
-mod links;
-mod names;
 mod secrets;
 mod sql;
-mod table;
 mod transcript;
 mod views;
 
 use serde::{Deserialize, Serialize};
 
-pub use links::backlinks;
-pub use names::{Resolved, list, resolve};
-pub(super) use views::HAS_TAG;
+pub use about::{About, Backlink, Field, Heading, Link, Task};
+pub use changes::Change;
+pub use sql::{Cell, Table, serve_statement_if_asked};
+pub use transcript::Transcript;
 pub use views::View;
 
-use super::{Context, Outcome, Output};
-use crate::{RelPath, Result};
+use super::{Context, Notes, Payload};
+use crate::{Error, ErrorKind, RelPath, Result};
 
 /// A question that is not a search.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -46,35 +44,41 @@ pub enum Report {
     Catalog,
 }
 
-/// Writes `report`. An empty one is still an answer.
-pub fn run(report: &Report, context: &Context<'_>, out: &mut Output<'_>) -> Result<Outcome> {
-    match report {
-        Report::Sql(statement) => sql::run(statement, context, out),
-        Report::Log { path, limit } => changes::log(path, *limit, context, out),
-        Report::View(view) => view.write(context, out),
-        Report::NamedView(name) => names::view_named(name, context)?.write(context, out),
-        Report::About(path) => about::write(path, context, out),
-        Report::Conversation(path) => transcript::write(path, context, out),
-        Report::Catalog => export::write(context, out),
-    }?;
-    Ok(Outcome {
-        found: true,
-        notes: Vec::new(),
+/// An empty report is still an answer.
+pub(super) fn run<'a>(
+    report: &Report,
+    sources: &'a [Context<'a>],
+    notes: &mut Notes,
+) -> Result<Payload<'a>> {
+    let context = &sources[0];
+    Ok(match report {
+        Report::Sql(statement) => Payload::Table(sql::run(statement, context, notes)?),
+        Report::Log { path, limit } => {
+            Payload::Changes(changes::log(path, *limit, context, notes)?)
+        }
+        Report::View(view) => Payload::Lines(view.lines(context, notes)?),
+        Report::NamedView(name) => {
+            let view = View::named(name.trim_end_matches(".txt"), context)?.ok_or_else(|| {
+                let message = format!("there is no view '{name}'; `workfs view --help` lists them");
+                Error::new(ErrorKind::NotFound, message)
+            })?;
+            Payload::Lines(view.lines(context, notes)?)
+        }
+        Report::About(path) => Payload::About(Box::new(About::gather(path, context)?)),
+        Report::Conversation(path) => Payload::Transcript(Transcript::read(path, context)?),
+        Report::Catalog => Payload::File(export::copy_catalog(context)?),
     })
 }
 
-/// All the rows of one of our own queries, as tuples.
-fn select<T>(db: &rusqlite::Connection, sql: &str, params: impl rusqlite::Params) -> Result<Vec<T>>
-where
-    T: for<'row> TryFrom<&'row rusqlite::Row<'row>, Error = rusqlite::Error>,
-{
-    let mut statement = db.prepare_cached(sql)?;
-    let rows = statement.query_map(params, |row| T::try_from(row))?;
-    Ok(rows.collect::<Result<_, _>>()?)
+/// `stem` and `suffix` as a file's name, if they can be one.
+pub(crate) fn file_name(stem: &str, suffix: &str) -> Option<String> {
+    let name = stem.replace('/', "%2F") + suffix;
+    let is_usable = name.len() <= libc::NAME_MAX as usize && !name.contains(char::is_control);
+    is_usable.then_some(name)
 }
 
 /// A time in UTC, to the second.
-fn timestamp(nanoseconds: i64) -> String {
+pub(crate) fn timestamp(nanoseconds: i64) -> String {
     let time = jiff::Timestamp::from_nanosecond(nanoseconds.into()).unwrap_or_default();
     format!("{time:.0}")
 }

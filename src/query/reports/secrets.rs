@@ -1,45 +1,43 @@
 //! `views/secrets.txt`: where likely credentials are, without showing them or their lines.
 
-use rayon::prelude::*;
-
-use crate::Result;
 use crate::extract::secrets::{Secret, find};
 use crate::index::{Coverage, Entry};
-use crate::query::{Context, Output};
+use crate::query::{Context, Line, Notes};
 use crate::tree::Kind;
+use crate::{Result, parallel};
 
-pub(super) fn write(context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
+/// Fewer files than this are not worth another thread.
+const FILES_PER_TASK: usize = 8;
+
+pub(super) fn list(context: &Context<'_>, notes: &mut Notes) -> Result<Vec<Line>> {
     // An ignored `.env` or an editor's backup is kept out of the index, but not out of an archive.
     let files: Vec<_> = context
         .snapshot
         .entries()
         .filter(|entry| entry.kind == Kind::File)
         .collect();
-    let found: Vec<_> = files.par_iter().map(|file| scan(file, context)).collect();
+    let found = parallel::map(&files, FILES_PER_TASK, |file| Ok(scan(file, context)))?;
     context.cancel.check()?;
+    let mut lines = Vec::new();
     for (file, secrets) in files.iter().zip(found) {
         let secrets = match secrets {
             Err(error) if file.coverage == Coverage::Skipped => {
-                out.note_gaps([error.to_string()]);
+                notes.gaps.push(error.to_string());
                 continue;
             }
             secrets => secrets?,
         };
-        for secret in secrets {
-            out.hit(
-                &file.path,
-                secret.line,
-                secret.column,
-                secret.description.as_bytes(),
-            )?;
-        }
+        lines.extend(secrets.into_iter().map(|secret| Line {
+            column: secret.column,
+            ..context.line(&file.path, secret.line, secret.description)
+        }));
     }
-    out.note(
+    notes.remarks.push(
         "a heuristic: it can miss secrets and flag harmless text. Binary files, and the \
          directories in skipped.txt, were not read"
             .into(),
     );
-    Ok(())
+    Ok(lines)
 }
 
 fn scan(file: &Entry, context: &Context<'_>) -> Result<Vec<Secret>> {

@@ -1,45 +1,62 @@
-//! A Pi session file as Markdown that can be read from top to bottom.
+//! A Pi session file, as its current branch and the abandoned ones.
 
 use std::collections::HashMap;
-use std::io::Write;
 
 use bstr::ByteSlice;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::views;
-use crate::escape::Escaped;
 use crate::extract::session;
 use crate::index::Entry;
-use crate::query::{Context, Output};
+use crate::query::Context;
 use crate::{Error, RelPath, Result};
 
-pub(super) fn write(path: &RelPath, context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
-    let file = context.snapshot.entry(path).ok_or_else(Error::not_found)?;
-    let abandoned = abandoned_lines(file, context)?;
-    writeln!(out, "# {}\n", Escaped(views::title(file)))?;
-    writeln!(out, "- File: {}", out.shown(path).as_bstr())?;
+/// A session, which is read as it is passed on.
+pub struct Transcript<'a> {
+    file: &'a Entry,
+    context: &'a Context<'a>,
+    abandoned: Vec<u64>,
+}
 
-    let mut page = Page { out };
-    let is_abandoned = |line| abandoned.binary_search(&line).is_ok();
-    each_line(file, context, |line, text| {
-        if is_abandoned(line) {
-            Ok(())
-        } else {
-            page.entry(line, text)
-        }
-    })?;
-    if !abandoned.is_empty() {
-        writeln!(page.out, "\n# Abandoned branches")?;
-        each_line(file, context, |line, text| {
-            if is_abandoned(line) {
-                page.entry(line, text)
-            } else {
-                Ok(())
-            }
-        })?;
+impl<'a> Transcript<'a> {
+    pub(super) fn read(path: &RelPath, context: &'a Context<'a>) -> Result<Self> {
+        let file = context.snapshot.entry(path).ok_or_else(Error::not_found)?;
+        let abandoned = abandoned_lines(file, context)?;
+        Ok(Self {
+            file,
+            context,
+            abandoned,
+        })
     }
-    Ok(())
+
+    /// The session's file.
+    pub fn path(&self) -> &RelPath {
+        &self.file.path
+    }
+
+    /// Its title.
+    pub fn title(&self) -> &[u8] {
+        views::title(self.file)
+    }
+
+    /// Whether any record is off the current branch.
+    pub fn has_abandoned(&self) -> bool {
+        !self.abandoned.is_empty()
+    }
+
+    /// Passes on the records that are `abandoned`, or those that are not, with their lines.
+    pub fn each_record(
+        &self,
+        abandoned: bool,
+        mut take: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        each_line(self.file, self.context, |line, text| {
+            if self.abandoned.binary_search(&line).is_ok() == abandoned {
+                take(line, text)?;
+            }
+            Ok(())
+        })
+    }
 }
 
 /// Passes on the lines that are not blank, with their numbers.
@@ -95,166 +112,4 @@ fn abandoned_lines(file: &Entry, context: &Context<'_>) -> Result<Vec<u64>> {
     }
     abandoned.reverse();
     Ok(abandoned)
-}
-
-struct Page<'a, 'out> {
-    out: &'a mut Output<'out>,
-}
-
-impl Page<'_, '_> {
-    fn entry(&mut self, line: u64, text: &[u8]) -> Result<()> {
-        let Ok(entry) = session::parse_line::<Value>(text) else {
-            return self.aside(&format!(
-                "Line {line} is not valid JSON; it may be half written."
-            ));
-        };
-        let field = |key| string(&entry[key]);
-        match field("type") {
-            "session" => {
-                let members = [
-                    ("Session", "id"),
-                    ("Started", "timestamp"),
-                    ("Directory", "cwd"),
-                ];
-                for (label, key) in members
-                    .into_iter()
-                    .filter(|(_, key)| entry[key].is_string())
-                {
-                    writeln!(self.out, "- {label}: {}", Escaped(field(key).as_bytes()))?;
-                }
-                Ok(())
-            }
-            "message" => self.message(line, &entry),
-            "custom_message" => {
-                self.heading(&format!("Message: {}", field("customType")), line, &entry)?;
-                self.content(&entry["content"], Self::prose)
-            }
-            kind @ ("compaction" | "branch_summary") => {
-                let what = if kind == "compaction" {
-                    "the talk so far"
-                } else {
-                    "another branch"
-                };
-                self.heading(&format!("Summary of {what}"), line, &entry)?;
-                self.prose(field("summary"))
-            }
-            "model_change" => self.aside(&format!(
-                "Model: {}/{}",
-                field("provider"),
-                field("modelId")
-            )),
-            "thinking_level_change" => {
-                self.aside(&format!("Thinking level: {}", field("thinkingLevel")))
-            }
-            "session_info" => self.aside(&format!("Session named: {}", field("name"))),
-            _ => Ok(()),
-        }
-    }
-
-    fn message(&mut self, line: u64, entry: &Value) -> Result<()> {
-        let message = &entry["message"];
-        let field = |key| string(&message[key]);
-        match field("role") {
-            "toolResult" => {
-                let outcome = if message["isError"] == true {
-                    "Tool error"
-                } else {
-                    "Tool result"
-                };
-                self.heading(&format!("{outcome}: {}", field("toolName")), line, entry)?;
-                self.content(&message["content"], |page, text| page.fenced("", text))
-            }
-            "bashExecution" => {
-                self.heading("Shell", line, entry)?;
-                self.fenced("", &format!("$ {}\n{}", field("command"), field("output")))?;
-                match message["exitCode"].as_i64() {
-                    None | Some(0) => Ok(()),
-                    Some(status) => self.aside(&format!("Exit status {status}")),
-                }
-            }
-            role => {
-                let speaker = match role {
-                    "user" => "User",
-                    "assistant" => "Assistant",
-                    other => other,
-                };
-                self.heading(speaker, line, entry)?;
-                self.content(&message["content"], Self::prose)?;
-                match (field("stopReason"), field("errorMessage")) {
-                    ("" | "stop" | "toolUse", _) => Ok(()),
-                    (reason, "") => self.aside(&format!("Stopped: {reason}")),
-                    (reason, error) => self.aside(&format!("Stopped: {reason}: {error}")),
-                }
-            }
-        }
-    }
-
-    /// Content is a string or a list of blocks. `text` writes those that are text.
-    fn content(&mut self, content: &Value, text: fn(&mut Self, &str) -> Result<()>) -> Result<()> {
-        let Some(blocks) = content.as_array() else {
-            return text(self, string(content));
-        };
-        blocks
-            .iter()
-            .try_for_each(|block| match string(&block["type"]) {
-                "text" => text(self, string(&block["text"])),
-                "thinking" => {
-                    self.lines("> ", &format!("Thinking: {}", string(&block["thinking"])))
-                }
-                "toolCall" => {
-                    self.lines("", &format!("Tool call: {}", string(&block["name"])))?;
-                    self.fenced("json", &format!("{:#}", block["arguments"]))
-                }
-                "image" => {
-                    let bytes = string(&block["data"]).trim_end_matches('=').len() * 3 / 4;
-                    self.aside(&format!(
-                        "Image: {}, {bytes} bytes",
-                        string(&block["mimeType"])
-                    ))
-                }
-                other => self.aside(&format!("Not shown: a block of type {other}")),
-            })
-    }
-
-    fn heading(&mut self, title: &str, line: u64, entry: &Value) -> Result<()> {
-        let time = entry["timestamp"]
-            .as_str()
-            .map(|time| format!(", {time}"))
-            .unwrap_or_default();
-        let heading = format!("## {title} (line {line}{time})");
-        Ok(writeln!(self.out, "\n{}", Escaped(heading.as_bytes()))?)
-    }
-
-    /// A remark of ours, and not part of the talk.
-    fn aside(&mut self, remark: &str) -> Result<()> {
-        Ok(writeln!(self.out, "\n*[{}]*", Escaped(remark.as_bytes()))?)
-    }
-
-    fn prose(&mut self, text: &str) -> Result<()> {
-        if text.trim().is_empty() {
-            return Ok(());
-        }
-        self.lines("", text.trim_end())
-    }
-
-    fn fenced(&mut self, language: &str, text: &str) -> Result<()> {
-        let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-        let fence = "`".repeat(longest_run.max(2) + 1);
-        self.lines(
-            "",
-            &format!("{fence}{language}\n{}\n{fence}", text.trim_end()),
-        )
-    }
-
-    /// A paragraph. Tools' output is full of terminal codes, which are shown and not obeyed.
-    fn lines(&mut self, prefix: &str, text: &str) -> Result<()> {
-        writeln!(self.out)?;
-        Ok(text
-            .lines()
-            .try_for_each(|line| writeln!(self.out, "{prefix}{}", Escaped(line.as_bytes())))?)
-    }
-}
-
-fn string(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -1,21 +1,15 @@
-//! The ready-made lists in `views/`, each in the form `path:line:column:text`.
+//! The ready-made lists in `views/`.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{changes, conversations, links, secrets, select, timestamp};
+use super::{changes, conversations, secrets, timestamp};
 use crate::index::Entry;
-use crate::query::{Context, Output, gaps};
-use crate::workspace::{ParserKind, PathType};
+use crate::query::{Context, Line, Notes, gaps};
+use crate::workspace::{Category, ParserKind, PathType};
 use crate::{RelPath, Result, extract};
-
-/// The directories of `plans/`.
-pub(super) const PLAN_STATUSES: [&str; 3] = ["abandoned", "active", "completed"];
-
-/// The tag `?1` or one below it, all of which sort between `tag/` and `tag0`.
-pub const HAS_TAG: &str = "tag = ?1 OR (tag > ?1 || '/' AND tag < ?1 || '0')";
 
 const RECENT_FILES: usize = 100;
 
@@ -51,43 +45,67 @@ pub enum View {
 }
 
 impl View {
-    pub(super) fn write(&self, context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
-        let snapshot = context.snapshot;
-        match self {
-            Self::Files => titles(context, out, |_| true),
-            Self::Category(name) => {
-                titles(context, out, |file| file.class.category.as_str() == name)
+    /// The views that take no argument, by name.
+    pub const PLAIN: [(&str, Self); 10] = [
+        ("broken-links", Self::BrokenLinks),
+        ("changes", Self::Changes),
+        ("conversations", Self::Conversations),
+        ("files", Self::Files),
+        ("orphans", Self::Orphans),
+        ("recent", Self::Recent),
+        ("secrets", Self::Secrets),
+        ("skills", Self::Skills),
+        ("skipped", Self::Skipped),
+        ("tasks", Self::Tasks),
+    ];
+
+    /// The directories of `plans/`.
+    pub const PLAN_STATUSES: [&str; 3] = ["abandoned", "active", "completed"];
+
+    /// The view that has `name`, such as `tasks` or `tags/ops`.
+    pub fn named(name: &str, context: &Context<'_>) -> Result<Option<Self>> {
+        Ok(match name.split_once('/') {
+            None => {
+                (Self::PLAIN.into_iter()).find_map(|(known, view)| (known == name).then_some(view))
             }
-            Self::Plans(status) => plans(status, context, out),
-            Self::Orphans => orphans(context, out),
-            Self::Recent => recent(context, out),
-            Self::Skills => skills(context, out),
-            Self::Tasks => {
-                let sql = "SELECT path, line, text FROM tasks WHERE NOT done ORDER BY path, line";
-                rows(select(&*snapshot.catalog()?, sql, [])?, out)
+            Some(("plans", status)) => Self::PLAN_STATUSES
+                .contains(&status)
+                .then(|| Self::Plans(status.into())),
+            Some(("categories", name)) => {
+                let is_known = Category::ALL.iter().any(|known| known.as_str() == name);
+                is_known.then(|| Self::Category(name.into()))
             }
-            Self::Tag(tag) => {
-                let sql = format!(
-                    "SELECT DISTINCT path, line, ifnull(title, '') FROM entry_tags
-                           JOIN entries ON id = entry WHERE {HAS_TAG}
-                           ORDER BY path, line"
-                );
-                rows(select(&*snapshot.catalog()?, &sql, [tag])?, out)
+            Some(("tags", tag)) => {
+                let tag = extract::tag_name(&tag.replace("%2F", "/"));
+                (!context.facts.tag_uses(&tag)?.is_empty()).then_some(Self::Tag(tag))
             }
-            Self::BrokenLinks => rows(links::broken(&*snapshot.catalog()?)?, out),
-            Self::Secrets => secrets::write(context, out),
-            Self::Conversations => conversations::write_list(context, out),
-            Self::Changes => return changes::write_view(context, out),
-            Self::Skipped => {
-                let skipped = snapshot
-                    .entries()
-                    .filter_map(|entry| Some((entry, entry.skipped.as_ref()?)));
-                return { skipped }
-                    .try_for_each(|(entry, why)| out.hit(&entry.path, 1, 1, why.as_bytes()));
-            }
-        }?;
-        out.note_gaps(gaps::in_text(snapshot));
-        Ok(())
+            Some(_) => None,
+        })
+    }
+
+    pub(super) fn lines(&self, context: &Context<'_>, notes: &mut Notes) -> Result<Vec<Line>> {
+        let facts = context.facts;
+        let lines = match self {
+            Self::Files => titles(context, |_| true),
+            Self::Category(name) => titles(context, |file| file.class.category.as_str() == name),
+            Self::Plans(status) => plans(status, context)?,
+            Self::Orphans => orphans(context)?,
+            Self::Recent => recent(context, notes),
+            Self::Skills => skills(context)?,
+            Self::Tasks => rows(facts.all_tasks(false)?, context),
+            Self::Tag(tag) => (facts.tag_uses(tag)?.iter())
+                .map(|(path, line)| context.line(path, *line, title_at(path, context)))
+                .collect(),
+            Self::BrokenLinks => rows(facts.broken_links()?, context),
+            Self::Secrets => secrets::list(context, notes)?,
+            Self::Conversations => conversations::list(context)?,
+            Self::Changes => return changes::view(context, notes),
+            Self::Skipped => return Ok(skipped(context)),
+        };
+        notes
+            .gaps
+            .extend(gaps::in_text(std::slice::from_ref(context)));
+        Ok(lines)
     }
 }
 
@@ -98,88 +116,94 @@ pub(super) fn title(file: &Entry) -> &[u8] {
         .map_or(file.path.name(), str::as_bytes)
 }
 
-fn rows(rows: Vec<(RelPath, u64, String)>, out: &mut Output<'_>) -> Result<()> {
-    rows.iter()
-        .try_for_each(|(path, line, text)| out.hit(path, *line, 1, text.as_bytes()))
+pub(super) fn title_at<'a>(path: &RelPath, context: &Context<'a>) -> &'a str {
+    let file = context.snapshot.entry(path);
+    file.and_then(|file| file.title.as_deref())
+        .unwrap_or_default()
 }
 
-fn titles(
-    context: &Context<'_>,
-    out: &mut Output<'_>,
-    wanted: impl Fn(&Entry) -> bool,
-) -> Result<()> {
-    let mut files = context.snapshot.files().filter(|file| wanted(file));
-    files.try_for_each(|file| out.hit(&file.path, 1, 1, title(file)))
+fn rows(rows: Vec<(RelPath, u32, String)>, context: &Context<'_>) -> Vec<Line> {
+    let line = |(path, line, text)| context.line(&path, line, text);
+    rows.into_iter().map(line).collect()
 }
 
-fn plans(status: &str, context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
+fn titles(context: &Context<'_>, wanted: impl Fn(&Entry) -> bool) -> Vec<Line> {
+    let files = context.snapshot.files().filter(|file| wanted(file));
+    files
+        .map(|file| context.line(&file.path, 1_u32, title(file)))
+        .collect()
+}
+
+fn skipped(context: &Context<'_>) -> Vec<Line> {
+    let line = |entry: &Entry| Some(context.line(&entry.path, 1_u32, entry.skipped.as_deref()?));
+    context
+        .snapshot
+        .entries()
+        .filter_map(|entry| line(entry))
+        .collect()
+}
+
+fn plans(status: &str, context: &Context<'_>) -> Result<Vec<Line>> {
     let root = &context.snapshot.layout().contract_root;
     let dir = root.join(RelPath::new(format!("plans/{status}"))?);
     // A `.gitkeep` is no plan.
-    titles(context, out, |file| {
+    Ok(titles(context, |file| {
         file.path != dir && file.path.starts_with(&dir) && !file.path.name().starts_with(b".")
-    })
+    }))
 }
 
 /// Reading starts at the root's README and index, so they need no link.
-fn orphans(context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
-    let linked = links::destinations(&*context.snapshot.catalog()?)?;
-    titles(context, out, |file| {
+fn orphans(context: &Context<'_>) -> Result<Vec<Line>> {
+    let linked = context.facts.link_destinations()?;
+    Ok(titles(context, |file| {
         file.class.parser == ParserKind::Markdown
             && !matches!(
                 file.class.path_type,
                 PathType::Scratch | PathType::Readme | PathType::Index
             )
             && !linked.contains(&file.path)
-    })
+    }))
 }
 
-fn recent(context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
+fn recent(context: &Context<'_>, notes: &mut Notes) -> Vec<Line> {
     let mut files: Vec<_> = context.snapshot.files().collect();
     files.sort_by_key(|file| Reverse(file.mtime_ns));
-    for file in files.iter().take(RECENT_FILES) {
-        let text = [timestamp(file.mtime_ns).as_bytes(), b" ", title(file)].concat();
-        out.hit(&file.path, 1, 1, &text)?;
-    }
     if files.len() > RECENT_FILES {
         let total = files.len();
-        out.note(format!(
+        notes.remarks.push(format!(
             "the newest {RECENT_FILES} of {total} files; for all, read hits/sort:recent limit:0.txt"
         ));
     }
-    Ok(())
+    let newest = files.iter().take(RECENT_FILES).map(|file| {
+        let text = [timestamp(file.mtime_ns).as_bytes(), b" ", title(file)].concat();
+        context.line(&file.path, 1_u32, text)
+    });
+    newest.collect()
 }
 
-fn skills(context: &Context<'_>, out: &mut Output<'_>) -> Result<()> {
-    let db = context.snapshot.catalog()?;
-    for skill in context
-        .snapshot
-        .files()
-        .filter(|file| extract::is_skill(&file.path))
-    {
-        let sql = "SELECT lower(key), value FROM metadata WHERE path = ?";
-        let mut fields: HashMap<String, String> =
-            select(&db, sql, [&skill.path])?.into_iter().collect();
-        let dir = skill.path.parent().unwrap_or_default();
-        let name = fields
-            .remove("name")
-            .unwrap_or_else(|| String::from_utf8_lossy(dir.name()).into());
-        let description = match fields.remove("description") {
-            Some(description) => description,
-            None => {
-                let start = context.snapshot.text(skill).next().transpose()?;
-                let start =
-                    String::from_utf8_lossy(start.as_ref().map_or(b"", |text| text.bytes()));
-                extract::first_paragraph(&start).unwrap_or_default()
-            }
-        };
-        let words: Vec<_> = description.split_whitespace().collect();
-        out.hit(
-            &skill.path,
-            1,
-            1,
-            format!("{name}: {}", words.join(" ")).as_bytes(),
-        )?;
-    }
-    Ok(())
+fn skills(context: &Context<'_>) -> Result<Vec<Line>> {
+    let files = context.snapshot.files();
+    let skills = files.filter(|file| extract::is_skill(&file.path));
+    skills.map(|skill| describe_skill(skill, context)).collect()
+}
+
+fn describe_skill(skill: &Entry, context: &Context<'_>) -> Result<Line> {
+    let fields = context.facts.metadata(skill)?.into_iter();
+    let mut fields: HashMap<_, _> = fields
+        .map(|(key, value)| (key.to_ascii_lowercase(), value))
+        .collect();
+    let dir = skill.path.parent().unwrap_or_default();
+    let name = fields
+        .remove("name")
+        .unwrap_or_else(|| String::from_utf8_lossy(dir.name()).into());
+    let description = match fields.remove("description") {
+        Some(description) => description,
+        None => {
+            let start = context.snapshot.text(skill).next().transpose()?;
+            let start = String::from_utf8_lossy(start.as_ref().map_or(b"", |text| text.bytes()));
+            extract::first_paragraph(&start).unwrap_or_default()
+        }
+    };
+    let words: Vec<_> = description.split_whitespace().collect();
+    Ok(context.line(&skill.path, 1_u32, format!("{name}: {}", words.join(" "))))
 }

@@ -1,18 +1,15 @@
 //! Where does one phrase occur? Pieces are joined here, so all that follows speaks of whole files.
 
-use rayon::prelude::*;
-use tantivy::postings::{Postings, TermInfo};
-use tantivy::{DocSet, TERMINATED};
-
 use super::phrase::Phrase;
 use super::punctuation;
-use crate::Result;
 use crate::index::Shard;
+use crate::index::text::Term;
 use crate::index::text::terms::Zone;
 use crate::query::Context;
+use crate::{Result, parallel};
 
 /// Fewer files than this are not worth waking another thread for.
-const FILES_PER_TASK: usize = 32;
+pub const FILES_PER_TASK: usize = 32;
 
 /// The start of one match.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +46,7 @@ enum Found<'a> {
 }
 
 /// The terms that one word of a query stands for.
-struct Terms<'a>(Vec<(&'a Shard, Zone, TermInfo)>);
+struct Terms<'a>(Vec<(&'a Shard, Zone, Term)>);
 
 impl<'a> Clause<'a> {
     pub fn find(phrase: &'a Phrase, context: &Context<'a>) -> Result<Self> {
@@ -125,30 +122,25 @@ impl Terms<'_> {
     }
 
     fn occurrences(&self, wanted: &[bool]) -> Result<Vec<Occurrence>> {
-        let (mut found, mut positions) = (Vec::new(), Vec::new());
+        let mut found = Vec::new();
         for &(shard, zone, ref term) in &self.0 {
-            let mut postings = shard.segment.positions(term)?;
-            while postings.doc() != TERMINATED {
-                if let Some(owner) = shard
-                    .owner(postings.doc())
+            let owner = |doc| {
+                shard
+                    .owner(doc)
                     .filter(|owner| wanted[owner.entry as usize])
-                {
-                    postings.positions_with_offset(
-                        if zone == Zone::Body {
-                            owner.position
-                        } else {
-                            0
-                        },
-                        &mut positions,
-                    );
-                    found.extend(positions.iter().map(|&position| Occurrence {
-                        file: owner.entry,
-                        zone,
-                        position,
-                    }));
-                }
-                postings.advance();
-            }
+            };
+            shard.segment.positions(term, owner, |owner, positions| {
+                let start = if zone == Zone::Body {
+                    owner.position
+                } else {
+                    0
+                };
+                found.extend(positions.iter().map(|position| Occurrence {
+                    file: owner.entry,
+                    zone,
+                    position: start + position,
+                }));
+            })?;
         }
         // It is made of sorted runs, which the stable sort merges.
         found.sort();
@@ -159,7 +151,7 @@ impl Terms<'_> {
     fn documents(&self) -> u64 {
         self.0
             .iter()
-            .map(|(_, _, term)| u64::from(term.doc_freq))
+            .map(|(_, _, term)| u64::from(term.documents()))
             .sum()
     }
 }
@@ -222,20 +214,5 @@ fn confirm(
         punctuation::confirm(file, found.to_vec(), phrase, context.snapshot)
     };
     let by_file: Vec<_> = occurrences.chunk_by(|a, b| a.file == b.file).collect();
-    Ok(map_files(&by_file, in_file)?.concat())
-}
-
-/// Maps per-file work, on several threads if there is enough of it.
-pub fn map_files<T: Sync, U: Send>(
-    files: &[T],
-    work: impl Fn(&T) -> Result<U> + Send + Sync,
-) -> Result<Vec<U>> {
-    if files.len() < 2 * FILES_PER_TASK {
-        return files.iter().map(work).collect();
-    }
-    files
-        .par_iter()
-        .with_min_len(FILES_PER_TASK)
-        .map(work)
-        .collect()
+    Ok(parallel::map(&by_file, FILES_PER_TASK, in_file)?.concat())
 }

@@ -6,13 +6,11 @@ use bstr::ByteSlice;
 use globset::{GlobBuilder, GlobSet};
 use jiff::civil::DateTime;
 use jiff::{Span, Timestamp, ZonedDateTime};
-use rusqlite::ToSql;
 
 use super::lex::bad;
 use crate::index::Entry;
 use crate::index::text::words::fold;
 use crate::query::Context;
-use crate::query::reports::{self, HAS_TAG};
 use crate::workspace::{Category, DIR_NAME, is_section};
 use crate::{RelPath, Result, extract};
 
@@ -80,7 +78,7 @@ impl Filter {
     }
 
     /// Why a filter that no file passes was probably mistyped.
-    pub fn doubt(&self, context: &Context<'_>) -> Option<String> {
+    pub fn hint(&self, context: &Context<'_>) -> Option<String> {
         match self {
             Self::Path(_) => Some("no file has that path:, which is from the source's root".into()),
             Self::Section(name) if !is_section(name.as_bytes()) => Some(format!(
@@ -94,7 +92,7 @@ impl Filter {
     }
 
     pub fn files(&self, context: &Context<'_>) -> Result<Vec<Passed>> {
-        let layout = context.snapshot.layout();
+        let (layout, facts) = (context.snapshot.layout(), context.facts);
         let each = |passes: &dyn Fn(&Entry) -> bool| {
             Ok(context
                 .snapshot
@@ -123,36 +121,25 @@ impl Filter {
                     .is_some_and(|found| found.eq_ignore_ascii_case(wanted.as_bytes()))
             }),
             Self::Modified(period) => each(&|file| period.contains(&file.mtime_ns.into())),
-            Self::Tag(tag) => select(
-                context,
-                &format!(
-                    "SELECT path, line, NULL FROM entry_tags JOIN entries ON id = entry
-                     WHERE {HAS_TAG}"
-                ),
-                tag,
-                None,
-            ),
-            Self::Meta(key, value) => select(
-                context,
-                "SELECT path, NULL, value FROM entry_metadata JOIN entries ON id = entry
-                 WHERE key = ?1 COLLATE NOCASE",
-                key,
-                value.as_deref(),
-            ),
-            Self::Task { done } => select(
-                context,
-                "SELECT path, line, NULL FROM entry_tasks JOIN entries ON id = entry WHERE done = ?1",
-                done,
-                None,
-            ),
-            Self::LinksTo(path) => {
-                let Some(path) = find_target(path, context) else {
-                    return Ok(Vec::new());
+            Self::Tag(tag) => Ok(at_lines(facts.tag_uses(tag)?, context)),
+            Self::Meta(key, wanted) => {
+                let is_wanted = |value: &str| {
+                    wanted
+                        .as_ref()
+                        .is_none_or(|wanted| fold(value.as_bytes()) == *wanted)
                 };
-                let links = reports::backlinks(&*context.snapshot.catalog()?, &path)?;
-                let passed = |(from, line)| Some((context.snapshot.entry(&from)?.id, Some(line)));
-                Ok(links.into_iter().filter_map(passed).collect())
+                let values = facts.metadata_values(key)?.into_iter();
+                let having = values.filter(|(_, value)| is_wanted(value));
+                Ok(having.map(|(id, _)| (id, None)).collect())
             }
+            Self::Task { done } => {
+                let tasks = facts.all_tasks(*done)?.into_iter();
+                Ok(at_lines(tasks.map(|(path, line, _)| (path, line)), context))
+            }
+            Self::LinksTo(path) => match find_target(path, context) {
+                Some(path) => Ok(at_lines(facts.backlinks(&path)?, context)),
+                None => Ok(Vec::new()),
+            },
         }
     }
 }
@@ -177,28 +164,9 @@ fn find_target(path: &RelPath, context: &Context<'_>) -> Option<RelPath> {
         })
 }
 
-/// Runs `sql`, whose rows are a path, a line and a value, and keeps those whose value is `wanted`.
-fn select(
-    context: &Context<'_>,
-    sql: &str,
-    parameter: &dyn ToSql,
-    wanted: Option<&str>,
-) -> Result<Vec<Passed>> {
-    let catalog = context.snapshot.catalog()?;
-    let mut select = catalog.prepare_cached(sql)?;
-    let mut rows = select.query([parameter])?;
-    let mut passed = Vec::new();
-    while let Some(row) = rows.next()? {
-        let (path, line, value): (RelPath, Option<u32>, Option<String>) = row.try_into()?;
-        if wanted.is_none_or(|wanted| fold(value.unwrap_or_default().as_bytes()) == wanted) {
-            let file = context
-                .snapshot
-                .entry(&path)
-                .filter(|file| file.is_indexed());
-            passed.extend(file.map(|file| (file.id, line)));
-        }
-    }
-    Ok(passed)
+fn at_lines(lines: impl IntoIterator<Item = (RelPath, u32)>, context: &Context<'_>) -> Vec<Passed> {
+    let passed = |(path, line)| Some((context.snapshot.entry(&path)?.id, Some(line)));
+    lines.into_iter().filter_map(passed).collect()
 }
 
 /// As in `.gitignore`: without a slash a glob matches at any depth, and a directory holds all below it.

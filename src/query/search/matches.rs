@@ -16,7 +16,7 @@ pub struct Matches<'a> {
     /// The lines of tags, tasks and links that filters asked for, by file.
     pub filter_lines: FxHashMap<u32, Vec<u32>>,
     /// Remarks on filters that name nothing.
-    pub doubts: Vec<String>,
+    pub hints: Vec<String>,
 }
 
 impl<'a> Matches<'a> {
@@ -25,7 +25,7 @@ impl<'a> Matches<'a> {
             is_match: Vec::new(),
             clauses: Vec::new(),
             filter_lines: FxHashMap::default(),
-            doubts: Vec::new(),
+            hints: Vec::new(),
         };
         matches.is_match = matches.evaluate(expr, true, context)?;
         Ok(matches)
@@ -68,7 +68,7 @@ impl<'a> Matches<'a> {
             Expr::Filter(filter) => {
                 let passed = filter.files(context)?;
                 if passed.is_empty() {
-                    self.doubts.extend(filter.doubt(context));
+                    self.hints.extend(filter.hint(context));
                 }
                 for (id, line) in passed {
                     add(id);

@@ -1,4 +1,4 @@
-//! Ranked search: parse, match, rank, choose lines, write.
+//! Ranked search: parse, match, rank, choose lines.
 
 mod clause;
 mod filter;
@@ -10,16 +10,22 @@ mod phrase;
 mod punctuation;
 mod question;
 mod rank;
-mod render;
 mod snippet;
 mod stop_words;
 
-use super::{Context, Format, Outcome, Output, Search, gaps};
-use crate::{RelPath, Result};
+use rustc_hash::FxHashMap;
+
+pub use rank::Ranked;
+pub use snippet::Snippet;
+
+use super::{Context, Notes, Search, gaps};
+use crate::workspace::ParserKind;
+use crate::{RelPath, Result, parallel};
 use matches::Matches;
 use parse::Query;
+use rank::Ranking;
 
-/// Files whose lines are chosen before any is written, which bounds memory.
+/// Files whose lines are chosen before any is passed on, which bounds memory.
 const BATCH: usize = 1024;
 
 /// Every file that `query` matches, in the order of their paths.
@@ -35,62 +41,107 @@ pub fn matching_files(query: &str, context: &Context<'_>) -> Result<Vec<RelPath>
     Ok(paths)
 }
 
-pub fn run(search: &Search, context: &Context<'_>, out: &mut Output<'_>) -> Result<Outcome> {
+/// Ranked files. Their lines are chosen only if they are asked for.
+pub struct Results<'a> {
+    ranking: Ranking<'a>,
+    /// For each source, the lines that filters asked for, by file.
+    filter_lines: Vec<FxHashMap<u32, Vec<u32>>>,
+    sources: &'a [Context<'a>],
+}
+
+pub(super) fn run<'a>(
+    search: &Search,
+    sources: &'a [Context<'a>],
+    notes: &mut Notes,
+) -> Result<Results<'a>> {
     let query = Query::parse(search)?;
-    let matches = Matches::find(&query.expr, context)?;
-    let ranking = rank::rank(&query, &matches, context.snapshot)?;
+    let matches = find_in_all(&query, sources)?;
+    let ranking = rank::rank(&query, &matches, sources)?;
 
-    let needs_lines = out.format() != Format::Paths;
-    let mut list = render::List::new(context, out, ranking.total);
-    for batch in ranking.files.chunks(BATCH) {
-        context.cancel.check()?;
-        let snippets = clause::map_files(batch, |rank::Ranked { file, .. }| {
-            if !needs_lines {
-                return Ok(Vec::new());
-            }
-            let filter_lines = matches
-                .filter_lines
-                .get(&file.id)
-                .map_or(&[][..], Vec::as_slice);
-            snippet::choose(file, &ranking.evidence, filter_lines, context.snapshot)
-        })?;
-        batch
-            .iter()
-            .zip(snippets)
-            .try_for_each(|(ranked, snippets)| list.write(ranked, snippets))?;
-    }
-
-    out.note_gaps(gaps::in_index(context.snapshot));
-    if ranking.files.len() < ranking.total {
-        let (shown, total) = (ranking.files.len(), ranking.total);
+    notes.gaps.extend(gaps::in_index(sources));
+    let (shown, total) = (ranking.files.len(), ranking.total);
+    if shown < total {
         let way = if search.limit.is_some() {
             "use -n 0"
         } else {
             "add limit:0"
         };
-        out.note(format!("{shown} of {total} files shown; {way} for all"));
+        notes
+            .remarks
+            .push(format!("{shown} of {total} files shown; {way} for all"));
     }
-    if ranking.total == 0 {
-        matches
-            .doubts
-            .iter()
-            .for_each(|doubt| out.note(doubt.clone()));
+    if total == 0 {
+        let holds_everywhere =
+            |hint: &&String| matches.iter().all(|other| other.hints.contains(hint));
+        notes
+            .remarks
+            .extend(matches[0].hints.iter().filter(holds_everywhere).cloned());
     }
-    let mut outcome = Outcome {
-        found: ranking.total > 0,
-        notes: Vec::new(),
-    };
-    if !outcome.found && !query.any && matches.clauses.len() > 1 {
+    if total == 0 && !query.any && matches[0].clauses.len() > 1 {
         let relaxed = Query::parse(&Search {
             any: true,
             ..search.clone()
         })?;
-        let count = Matches::find(&relaxed.expr, context)?.ids().count();
+        let with_some = find_in_all(&relaxed, sources)?;
+        let count = with_some.iter().flat_map(Matches::ids).count();
         if count > 0 {
-            outcome.notes.push(format!(
+            notes.hints.push(format!(
                 "no file has all of the words; --any finds {count} with some of them"
             ));
         }
     }
-    Ok(outcome)
+    Ok(Results {
+        ranking,
+        filter_lines: matches
+            .into_iter()
+            .map(|found| found.filter_lines)
+            .collect(),
+        sources,
+    })
+}
+
+fn find_in_all<'a>(query: &'a Query, sources: &[Context<'a>]) -> Result<Vec<Matches<'a>>> {
+    let find = |context| Matches::find(&query.expr, context);
+    sources.iter().map(find).collect()
+}
+
+impl<'a> Results<'a> {
+    /// How many files match, listed or not.
+    pub fn total(&self) -> usize {
+        self.ranking.total
+    }
+
+    /// The listed files, best first.
+    pub fn files(&self) -> &[Ranked<'a>] {
+        &self.ranking.files
+    }
+
+    /// Gives `take` each listed file with its best lines, best first.
+    pub fn each_with_lines(
+        &self,
+        with_headings: bool,
+        mut take: impl FnMut(&Ranked<'a>, Vec<Snippet>) -> Result<()>,
+    ) -> Result<()> {
+        for batch in self.files().chunks(BATCH) {
+            let choose = |ranked: &Ranked<'_>| self.lines(ranked, with_headings);
+            let lines = parallel::map(batch, clause::FILES_PER_TASK, choose)?;
+            (batch.iter().zip(lines)).try_for_each(|(ranked, lines)| take(ranked, lines))?;
+        }
+        Ok(())
+    }
+
+    fn lines(&self, ranked: &Ranked<'_>, with_headings: bool) -> Result<Vec<Snippet>> {
+        let Ranked { source, file, .. } = *ranked;
+        let (context, evidence) = (&self.sources[source], &self.ranking.evidence[source]);
+        context.cancel.check()?;
+        let filter_lines = self.filter_lines[source].get(&file.id);
+        let filter_lines = filter_lines.map_or(&[][..], Vec::as_slice);
+        let mut lines = snippet::choose(file, evidence, filter_lines, context.snapshot)?;
+        if with_headings && file.class.parser == ParserKind::Markdown {
+            for snippet in &mut lines {
+                snippet.heading = context.facts.heading_at(file, snippet.line)?;
+            }
+        }
+        Ok(lines)
+    }
 }

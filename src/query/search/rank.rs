@@ -1,6 +1,7 @@
 //! In which order? BM25F over whole files, and a bonus where the query's words stand together.
 //!
 //! Only living files count towards the statistics, so a score never depends on the index's history.
+//! The statistics cover all sources of the question, so that their scores can be compared.
 
 use std::cmp::Ordering;
 
@@ -9,8 +10,9 @@ use super::matches::Matches;
 use super::parse::Query;
 use super::stop_words::is_stop_word;
 use crate::Result;
+use crate::index::Entry;
 use crate::index::text::terms::Zone;
-use crate::index::{Entry, Snapshot};
+use crate::query::Context;
 
 /// How quickly further occurrences stop counting.
 const K1: f32 = 1.6;
@@ -38,7 +40,11 @@ const TEMPORARY_FACTOR: f32 = 0.5;
 
 /// A file in the list.
 pub struct Ranked<'a> {
+    /// The place of its source among those of the question.
+    pub source: usize,
+    /// The file.
     pub file: &'a Entry,
+    /// The higher, the better.
     pub score: f32,
 }
 
@@ -47,8 +53,8 @@ pub struct Ranking<'a> {
     pub files: Vec<Ranked<'a>>,
     /// How many files match.
     pub total: usize,
-    /// One for each clause that is worth showing, in the query's order.
-    pub evidence: Vec<Evidence>,
+    /// For each source, one for each clause that is worth showing, in the query's order.
+    pub evidence: Vec<Vec<Evidence>>,
 }
 
 /// Where one phrase occurs in the listed files.
@@ -72,14 +78,28 @@ impl Evidence {
     }
 }
 
-struct Statistics {
+struct Statistics<'a> {
+    matches: &'a [Matches<'a>],
     files: f32,
     average_length: f32,
 }
 
-impl Statistics {
-    fn rarity(&self, clause: &Clause<'_>) -> f32 {
-        let having = clause.files.len() as f32;
+impl<'a> Statistics<'a> {
+    fn new(matches: &'a [Matches<'a>], sources: &[Context<'_>]) -> Self {
+        let totals = || sources.iter().map(|context| context.snapshot.totals());
+        let files = totals().map(|totals| totals.files).sum::<u64>() as f32;
+        let words = totals().map(|totals| totals.words).sum::<u64>() as f32;
+        Self {
+            matches,
+            files,
+            average_length: (words / files).max(1.0),
+        }
+    }
+
+    fn idf(&self, clause: &Clause<'_>) -> f32 {
+        let clauses = self.matches.iter().flat_map(|matches| &matches.clauses);
+        let same = clauses.filter(|other| other.phrase == clause.phrase);
+        let having = same.map(|clause| clause.files.len()).sum::<usize>() as f32;
         ((self.files - having + 0.5) / (having + 0.5)).ln_1p()
     }
 
@@ -97,7 +117,7 @@ impl Statistics {
 }
 
 /// A long question repeats the words that it is about.
-fn emphasis(clause: &Clause<'_>) -> f32 {
+fn query_tf(clause: &Clause<'_>) -> f32 {
     let repeats = clause.repeats as f32;
     repeats * (K3 + 1.0) / (repeats + K3)
 }
@@ -106,27 +126,29 @@ fn saturate(frequency: f32) -> f32 {
     frequency * (K1 + 1.0) / (frequency + K1)
 }
 
-pub fn rank<'a>(
-    query: &Query,
+fn factor(file: &Entry) -> f32 {
+    if file.class.temporary {
+        TEMPORARY_FACTOR
+    } else {
+        1.0
+    }
+}
+
+/// The BM25F score of each file that matches in one source.
+fn score<'a>(
     matches: &Matches<'_>,
-    snapshot: &'a Snapshot,
-) -> Result<Ranking<'a>> {
-    let totals = snapshot.totals();
-    let statistics = Statistics {
-        files: totals.files as f32,
-        average_length: (totals.words as f32 / totals.files as f32).max(1.0),
+    context: &Context<'a>,
+    statistics: &Statistics<'_>,
+) -> Vec<Ranked<'a>> {
+    let unscored = |file: &'a std::sync::Arc<Entry>| Ranked {
+        source: context.source,
+        file,
+        score: 0.0,
     };
-    let factor = |file: &Entry| {
-        if file.class.temporary {
-            TEMPORARY_FACTOR
-        } else {
-            1.0
-        }
-    };
-    let listed = matches.ids().filter_map(|id| snapshot.by_id(id));
-    let mut files: Vec<_> = listed.map(|file| Ranked { file, score: 0.0 }).collect();
+    let listed = matches.ids().filter_map(|id| context.snapshot.by_id(id));
+    let mut files: Vec<_> = listed.map(unscored).collect();
     for clause in &matches.clauses {
-        let rarity = statistics.rarity(clause) * emphasis(clause);
+        let weight = statistics.idf(clause) * query_tf(clause);
         // Both lists are in the order of ids.
         let having = clause
             .files
@@ -134,11 +156,24 @@ pub fn rank<'a>(
             .filter(|(id, _)| matches.is_match[*id as usize]);
         let mut listed = files.iter_mut();
         for (id, counts) in having {
-            if let Some(Ranked { file, score }) = listed.find(|ranked| ranked.file.id == *id) {
-                *score += factor(file) * rarity * saturate(statistics.frequency(counts, file));
+            if let Some(Ranked { file, score, .. }) = listed.find(|ranked| ranked.file.id == *id) {
+                *score += factor(file) * weight * saturate(statistics.frequency(counts, file));
             }
         }
     }
+    files
+}
+
+/// One ranking of what matches in each of `sources`.
+pub fn rank<'a>(
+    query: &Query,
+    matches: &[Matches<'_>],
+    sources: &[Context<'a>],
+) -> Result<Ranking<'a>> {
+    let statistics = Statistics::new(matches, sources);
+    let mut files: Vec<_> = (matches.iter().zip(sources))
+        .flat_map(|(matches, context)| score(matches, context, &statistics))
+        .collect();
 
     let total = files.len();
     let order = |a: &Ranked<'_>, b: &Ranked<'_>| {
@@ -149,9 +184,9 @@ pub fn rank<'a>(
         };
         first
             .then(b.score.total_cmp(&a.score))
-            .then_with(|| a.file.path.cmp(&b.file.path))
+            .then_with(|| (a.source, &a.file.path).cmp(&(b.source, &b.file.path)))
     };
-    let reranked = if matches.clauses.len() > 1 && !query.by_recency {
+    let reranked = if matches[0].clauses.len() > 1 && !query.by_recency {
         RERANKED
     } else {
         0
@@ -163,10 +198,16 @@ pub fn rank<'a>(
     }
     files.sort_unstable_by(order);
 
-    let evidence = gather_evidence(matches, &files, &statistics)?;
+    let gather = |source| gather_evidence(source, &files, &statistics);
+    let evidence = (0..sources.len()).map(gather).collect::<Result<Vec<_>>>()?;
     let best = &mut files[..reranked.min(total)];
-    for Ranked { file, score } in &mut *best {
-        for pair in evidence.windows(2) {
+    for Ranked {
+        source,
+        file,
+        score,
+    } in &mut *best
+    {
+        for pair in evidence[*source].windows(2) {
             let closeness = statistics.by_length(closeness(&pair[0], &pair[1], file), file);
             *score += factor(file)
                 * PROXIMITY_WEIGHT
@@ -190,13 +231,15 @@ pub fn rank<'a>(
 }
 
 fn gather_evidence(
-    matches: &Matches<'_>,
+    source: usize,
     files: &[Ranked<'_>],
-    statistics: &Statistics,
+    statistics: &Statistics<'_>,
 ) -> Result<Vec<Evidence>> {
+    let matches = &statistics.matches[source];
     let mut listed = vec![false; matches.is_match.len()];
     files
         .iter()
+        .filter(|ranked| ranked.source == source)
         .for_each(|ranked| listed[ranked.file.id as usize] = true);
     let is_filler = |clause: &Clause<'_>| clause.phrase.single().is_some_and(is_stop_word);
     let only_filler = matches.clauses.iter().all(is_filler);
@@ -206,7 +249,7 @@ fn gather_evidence(
         .filter(|clause| only_filler || !is_filler(clause));
     let gather = |clause: &Clause<'_>| {
         Ok(Evidence {
-            weight: statistics.rarity(clause),
+            weight: statistics.idf(clause),
             length: clause.phrase.words.len() as u32,
             zone: clause.phrase.zone,
             occurrences: clause.occurrences(&listed)?,

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::index::text::terms::Zone;
 use crate::index::text::words::{self, PAD};
 use crate::index::{Entry, Snapshot, readable};
-use crate::query::output::Hit;
+use crate::query::Hit;
 
 /// The most lines that are shown of one file.
 const LINES_PER_FILE: usize = 3;
@@ -23,9 +23,12 @@ const MAX_MARKED: usize = 64;
 
 /// A line that is shown.
 pub struct Snippet {
+    /// Counted from 1.
     pub line: u32,
     /// Where the match is in the file's own line, counted from 1.
     pub column: usize,
+    /// The title of the section that holds it, if that was asked for.
+    pub heading: Option<String>,
     /// With JSON's escapes replaced.
     text: Vec<u8>,
     offset: usize,
@@ -34,6 +37,7 @@ pub struct Snippet {
 }
 
 impl Snippet {
+    /// Its text and matches.
     pub fn hit(&self) -> Hit<'_> {
         Hit {
             line: self.line.into(),
@@ -99,6 +103,7 @@ pub fn choose(
         snippets.push(Snippet {
             line: 1,
             column: 1,
+            heading: None,
             text,
             offset: 0,
             matches: Vec::new(),
@@ -194,6 +199,7 @@ fn snippet(
     Snippet {
         line: line.number,
         column: column + 1,
+        heading: None,
         offset: unpadded(column),
         matches: marks
             .iter()

@@ -1,0 +1,48 @@
+//! What can be asked. The command line and `indexes/` both make these.
+
+use serde::{Deserialize, Serialize};
+
+use super::reports::Report;
+use crate::RelPath;
+
+/// What can be asked of an index.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Question {
+    /// Ranked files.
+    Search(Search),
+    /// Every line that matches a regular expression.
+    Grep(Grep),
+    /// SQL, a view or the like.
+    Report(Report),
+    /// Brings the index up to date, and answers with the engine's status.
+    Index {
+        /// Throws the index away first.
+        rebuild: bool,
+    },
+}
+
+/// A ranked search.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Search {
+    /// The text of the query.
+    pub query: String,
+    /// As if the query held `match:any`.
+    pub any: bool,
+    /// As if the query ended with `limit:N`.
+    pub limit: Option<usize>,
+}
+
+/// An exact search.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Grep {
+    /// A regular expression in ripgrep's syntax.
+    pub pattern: String,
+    /// Matches in any case.
+    pub ignore_case: bool,
+    /// Takes the pattern as plain text.
+    pub fixed: bool,
+    /// Matches whole words only.
+    pub word: bool,
+    /// Only at and below these, if there are any.
+    pub paths: Vec<RelPath>,
+}
