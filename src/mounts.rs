@@ -1,18 +1,23 @@
 //! What is mounted? Read from the kernel's table, without touching any mount.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use bstr::{ByteSlice, ByteVec};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::tree::proc_path;
+use crate::tree::{is_remote, proc_path};
 use crate::workspace::INDEXES;
-use crate::{Context, Result};
+use crate::{Context, Digest, Result};
 
 pub const SUBTYPE: &str = "workfs";
+
+const TABLE: &str = "/proc/self/mountinfo";
 
 /// Starts the name of a source whose path is not UTF-8, as the table's names must be.
 const ESCAPED: &str = "bytes:";
@@ -34,9 +39,43 @@ pub type Device = (u32, u32);
 
 /// One line of the table.
 pub struct Row {
+    /// The mount's ID and device, which differ for another mount on the same point.
+    identity: Vec<u8>,
     pub point: PathBuf,
     /// `None` for another kind of filesystem.
     pub mount: Option<Mount>,
+}
+
+/// Tells where filesystems were mounted or unmounted.
+pub struct TableChanges {
+    table: File,
+    known: Vec<Row>,
+}
+
+impl TableChanges {
+    pub fn new() -> Result<Self> {
+        let table = File::open(TABLE).with_context(|| format!("cannot read {TABLE}"))?;
+        let known = rows()?;
+        Ok(Self { table, known })
+    }
+
+    /// The mount points that have changed since the last call.
+    pub fn take(&mut self) -> Result<Vec<PathBuf>> {
+        // The kernel raises `POLLPRI` once after any change (`mounts_poll`).
+        let mut table = [PollFd::new(&self.table, PollFlags::PRI)];
+        if rustix::io::retry_on_intr(|| poll(&mut table, Some(&Timespec::default())))? == 0 {
+            return Ok(Vec::new());
+        }
+        let before = std::mem::replace(&mut self.known, rows()?);
+        let set = |rows: &[Row]| -> HashSet<_> {
+            let keys = rows
+                .iter()
+                .map(|row| (row.identity.clone(), row.point.clone()));
+            keys.collect()
+        };
+        let changed = &set(&before) ^ &set(&self.known);
+        Ok(changed.into_iter().map(|(_, point)| point).collect())
+    }
 }
 
 /// Everyone's workfs mounts, oldest first.
@@ -71,7 +110,6 @@ pub fn is_workfs(device: u64) -> bool {
 
 /// Every mount of any kind.
 pub fn rows() -> Result<Vec<Row>> {
-    const TABLE: &str = "/proc/self/mountinfo";
     let table = std::fs::read(TABLE).with_context(|| format!("cannot read {TABLE}"))?;
     Ok(table.lines().filter_map(parse).collect())
 }
@@ -90,6 +128,19 @@ pub fn name_of(source: &Path, in_place: bool) -> String {
             source.as_os_str().as_bytes().escape_bytes()
         ),
     }
+}
+
+/// What to add to the name of something in `dir` that only one machine can use, such as a socket.
+/// It is empty unless other machines may share `dir`.
+pub fn machine_suffix(dir: &Path) -> String {
+    let nearest = dir.ancestors().find_map(|dir| File::open(dir).ok());
+    if !nearest.is_some_and(is_remote) {
+        return String::new();
+    }
+    // Clones of one image share an ID, and machines of one network may share a name.
+    let identity = ["/etc/machine-id", "/proc/sys/kernel/hostname"]
+        .map(|file| std::fs::read(file).unwrap_or_default());
+    format!("@{:.12}", Digest::of(&identity.concat()))
 }
 
 /// Like `canonicalize`, but it also works for the root of a mount that is dead or stuck.
@@ -120,7 +171,8 @@ impl Mount {
 /// Parses `ID PARENT MAJOR:MINOR ROOT POINT OPTIONS... - TYPE SOURCE OPTIONS`.
 fn parse(line: &[u8]) -> Option<Row> {
     let (place, filesystem) = line.split_once_str(" - ")?;
-    let mut place = place.split_str(" ").skip(2);
+    let mut place = place.split_str(" ");
+    let (id, _parent) = (place.next()?, place.next()?);
     let (device, shown, point) = (place.next()?, place.next()?, place.next()?);
     let point = path(unescape(point));
     let mount = || {
@@ -153,6 +205,7 @@ fn parse(line: &[u8]) -> Option<Row> {
         })
     };
     Some(Row {
+        identity: [id, device].join(&b' '),
         mount: mount(),
         point,
     })

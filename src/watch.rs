@@ -1,5 +1,6 @@
 //! What changed? Hints from inotify, and a barrier that says when all of them have arrived.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,8 +11,11 @@ use notify::{
     Watcher as _,
 };
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use rustix::fs::{Mode, OFlags};
 
-use crate::tree::DirTree;
+use crate::mounts::TableChanges;
+use crate::tree::{DirTree, is_remote};
 use crate::{Error, RelPath, Result};
 
 /// A hint to look again. The disk says what happened.
@@ -21,7 +25,7 @@ pub enum Change {
     Content(RelPath),
     /// Permissions, owner, times, links or extended attributes changed.
     Metadata(RelPath),
-    /// Something was created, removed or renamed here. Watches at and below the path are gone.
+    /// Something was created, removed, renamed, mounted or unmounted here. Watches at and below the path are gone.
     Name(RelPath),
     /// Events were dropped: anything may have changed.
     Lost,
@@ -33,31 +37,39 @@ pub enum Change {
 /// Callers instead add each directory and only then list it.
 pub struct Watcher {
     inotify: Mutex<INotifyWatcher>,
-    /// Keeps `root` valid.
-    _tree: Arc<DirTree>,
-    root: PathBuf,
+    tree: Arc<DirTree>,
+    on_change: Arc<dyn Fn(Change) + Send + Sync>,
+    /// inotify says nothing when a filesystem is mounted on a watched directory.
+    mounts: Mutex<TableChanges>,
+    /// Whether each device is remote. Asking for each directory would be a trip to its server.
+    remote: Mutex<FxHashMap<u64, bool>>,
 }
 
 impl Watcher {
-    /// `on_change` runs on the watcher's thread, and must not call the watcher.
-    pub fn new(tree: Arc<DirTree>, on_change: impl Fn(Change) + Send + 'static) -> Result<Self> {
-        let root = tree.proc_path();
-        let prefix = root.clone();
+    /// `on_change` runs on any thread, and must not call the watcher.
+    pub fn new(
+        tree: Arc<DirTree>,
+        on_change: impl Fn(Change) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let on_change = Arc::new(on_change);
+        let (watched, report) = (tree.clone(), on_change.clone());
         let handler = move |event: notify::Result<Event>| match event {
             Ok(event) if !event.need_rescan() => {
                 for path in &event.paths {
-                    on_change(translate(event.kind, path, &prefix).unwrap_or(Change::Lost));
+                    report(translate(event.kind, path, &watched).unwrap_or(Change::Lost));
                 }
             }
-            _ => on_change(Change::Lost),
+            _ => report(Change::Lost),
         };
         let config = Config::default()
             .with_follow_symlinks(false)
             .with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
         Ok(Self {
             inotify: Mutex::new(INotifyWatcher::new(handler, config).map_err(describe)?),
-            _tree: tree,
-            root,
+            tree,
+            on_change,
+            mounts: Mutex::new(TableChanges::new()?),
+            remote: Mutex::default(),
         })
     }
 
@@ -67,18 +79,27 @@ impl Watcher {
         failure.map_or(Ok(()), |(_, error)| Err(error))
     }
 
-    /// Watches many directories in one exchange, and returns those that it could not.
+    /// Watches many directories in one exchange, and returns those whose changes will not all be
+    /// reported: they have no watch, or lie on a remote filesystem.
     pub fn add_all(&self, dirs: &[RelPath]) -> Vec<(RelPath, Error)> {
         let mut operations: Vec<_> = dirs
             .iter()
             .map(|dir| {
-                // The root's path is the link in /proc; any other link could lead outside.
+                let (top, rest) = self.path_of(dir);
+                // Only the link in /proc is followed; any other could lead outside.
                 let config = WatchPathConfig::new(RecursiveMode::NonRecursive)
-                    .with_dereference_symlinks(dir.is_root());
-                PathOp::Watch(self.absolute(dir), config)
+                    .with_dereference_symlinks(rest.is_empty());
+                let path = if rest.is_empty() {
+                    top
+                } else {
+                    top.join(OsStr::from_bytes(rest))
+                };
+                PathOp::Watch(path, config)
             })
             .collect();
-        let mut failures = Vec::new();
+        let remote = dirs.iter().filter(|dir| self.is_remote(dir));
+        let cause = || Error::other("a network or FUSE filesystem does not report every change");
+        let mut failures: Vec<_> = remote.map(|dir| (dir.clone(), cause())).collect();
         while !operations.is_empty() {
             let Err(stop) = self.inotify.lock().update_paths(operations) else {
                 break;
@@ -99,6 +120,7 @@ impl Watcher {
 
     /// Returns once `on_change` has seen every change that was complete before the call.
     pub fn barrier(&self) -> Result<()> {
+        self.report_mounts()?;
         let mut inotify = self.inotify.lock();
         // notify drains the kernel's queue before it replies, but delivers those events just
         // after. It handles messages in order, so a second reply proves their delivery.
@@ -110,16 +132,51 @@ impl Watcher {
         Ok(())
     }
 
-    fn absolute(&self, dir: &RelPath) -> PathBuf {
-        if dir.is_root() {
-            return self.root.clone();
+    fn report_mounts(&self) -> Result<()> {
+        // Held until they are reported, or another barrier could return too soon.
+        let mut mounts = self.mounts.lock();
+        let points = mounts.take()?;
+        if points.is_empty() {
+            return Ok(());
         }
-        self.root.join(dir.as_path())
+        // A device's number is used again once it is unmounted.
+        self.remote.lock().clear();
+        let root = std::fs::read_link(self.tree.proc_path())?;
+        let inside = points.iter().filter_map(|point| below(&root, point));
+        // A mount on the root or on the pinned directory hides nothing from us.
+        for point in inside.filter(|point| !self.path_of(point).1.is_empty()) {
+            (self.on_change)(Change::Name(point));
+        }
+        Ok(())
+    }
+
+    fn is_remote(&self, dir: &RelPath) -> bool {
+        let handle = self.tree.open_beneath(dir, OFlags::PATH, Mode::empty());
+        let found = handle.and_then(|handle| Ok((rustix::fs::fstat(&handle)?.st_dev, handle)));
+        found.is_ok_and(|(device, handle)| {
+            let mut known = self.remote.lock();
+            *known.entry(device).or_insert_with(|| is_remote(handle))
+        })
+    }
+
+    /// A link in /proc that leads beneath our own mounts, and the path from there to `dir`.
+    fn path_of<'a>(&self, dir: &'a RelPath) -> (PathBuf, &'a [u8]) {
+        let pinned = self.tree.pinned();
+        pinned
+            .and_then(|(pinned, link)| Some((link, dir.below(pinned)?)))
+            .unwrap_or_else(|| (self.tree.proc_path(), dir.as_bytes()))
     }
 }
 
-fn translate(kind: EventKind, path: &Path, root: &Path) -> Option<Change> {
-    let path = RelPath::new(path.strip_prefix(root).ok()?.as_os_str().as_bytes()).ok()?;
+fn below(top: &Path, path: &Path) -> Option<RelPath> {
+    RelPath::new(path.strip_prefix(top).ok()?.as_os_str().as_bytes()).ok()
+}
+
+fn translate(kind: EventKind, path: &Path, tree: &DirTree) -> Option<Change> {
+    let path = below(&tree.proc_path(), path).or_else(|| {
+        let (pinned, link) = tree.pinned()?;
+        Some(pinned.join(&below(&link, path)?))
+    })?;
     Some(match kind {
         EventKind::Modify(ModifyKind::Data(_)) | EventKind::Access(_) => Change::Content(path),
         EventKind::Modify(ModifyKind::Metadata(_)) => Change::Metadata(path),

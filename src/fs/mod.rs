@@ -5,6 +5,7 @@ mod attributes;
 pub(crate) mod indexes;
 pub(crate) mod linger;
 pub(crate) mod passthrough;
+mod tree_tools;
 mod workers;
 
 use std::sync::LazyLock;

@@ -1,58 +1,108 @@
 //! Where an index lives, and who may write it.
 //!
 //! A process owns an index while it holds the lock on its directory. Commands queue for that on
-//! the `turn` file. A mount lets go of its turn, so nobody queues behind it for ever: a second
-//! user, such as a mount of a copy of one archive, finds the directory locked and takes another.
+//! the `turn` file. A live engine lets go of its turn, so nobody queues behind it for ever. A second
+//! live engine, such as that of a copy of one archive, takes another directory. A command that
+//! cannot have the index works on a private copy.
+//!
+//! Machines that share a home have separate indexes, since neither a directory's lock nor SQLite's
+//! write-ahead log works across them.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
+use crate::dirs::{self, PrivateDir};
 use crate::meaning::STORE_FILE;
 use crate::source::Source;
-use crate::{Context, Result, dirs};
+use crate::{Context, Result, mounts};
 
 const TURN: &str = "turn";
 
 /// Holds the source's path, for people and for `clean`.
 const SOURCE: &str = "source";
 
-/// The locked directory of an index.
+/// The directory of an index, which only this process writes.
 pub struct Home {
     dir: PathBuf,
-    _owner: File,
-    _turn: Option<File>,
+    _claim: Claim,
+}
+
+enum Claim {
+    Locked { _owner: File, _turn: Option<File> },
+    Private { _dir: PrivateDir },
 }
 
 impl Home {
     /// Waits for commands that use the index of `source`, and takes it.
     pub fn claim(source: &Source, briefly: bool) -> Result<Self> {
-        let (cache, key) = (dirs::cache()?, source.key());
+        let cache = dirs::cache()?;
+        let (key, machine) = (source.key(), mounts::machine_suffix(&cache));
         let mut copy = 0;
         loop {
-            let dir = cache.join(format!("{key}.{copy}"));
-            dirs::create_private(&dir)?;
-            let locking = || format!("cannot write in {}", dir.display());
+            let dir = cache.join(format!("{key}.{copy}{machine}"));
+            match Self::lock(&dir, source, briefly) {
+                Ok(Some(home)) => return Ok(home),
+                Ok(None) if briefly => return Self::copy_of(&dir),
+                Ok(None) => copy += 1,
+                Err(error) if briefly && dirs::is_read_only(&error) => return Self::copy_of(&dir),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// `None` if a live engine owns `dir`.
+    fn lock(dir: &Path, source: &Source, briefly: bool) -> Result<Option<Self>> {
+        let locking = || format!("cannot write in {}", dir.display());
+        let turn = loop {
+            dirs::create_private(dir)?;
             let turn = File::create(dir.join(TURN)).with_context(locking)?;
             turn.lock().with_context(locking)?;
-            if turn.metadata()?.nlink() == 0 {
-                // Cleaned away while we waited.
-                continue;
+            // Otherwise it was cleaned away while we waited.
+            if turn.metadata()?.nlink() > 0 {
+                break turn;
             }
-            if let Some(owner) = try_own(&dir).with_context(locking)? {
-                if !dir.join(SOURCE).exists() {
-                    fs::write(dir.join(SOURCE), source.path().as_os_str().as_bytes())
-                        .with_context(locking)?;
-                }
-                return Ok(Self {
-                    dir,
-                    _owner: owner,
-                    _turn: briefly.then_some(turn),
-                });
-            }
-            copy += 1;
+        };
+        let Some(owner) = try_own(dir).with_context(locking)? else {
+            return Ok(None);
+        };
+        if !dir.join(SOURCE).exists() {
+            fs::write(dir.join(SOURCE), source.path().as_os_str().as_bytes())
+                .with_context(locking)?;
         }
+        Ok(Some(Self {
+            dir: dir.into(),
+            _claim: Claim::Locked {
+                _owner: owner,
+                _turn: briefly.then_some(turn),
+            },
+        }))
+    }
+
+    /// A temporary index that starts as the one in `original`, so that only changes are read.
+    fn copy_of(original: &Path) -> Result<Self> {
+        let private = PrivateDir::new()?;
+        let home = Self {
+            dir: private.path().into(),
+            _claim: Claim::Private { _dir: private },
+        };
+        if home.fill_from(original).is_err() {
+            home.keep_only(|_| false)?;
+        }
+        Ok(home)
+    }
+
+    /// Segments never change, so they are linked and not copied.
+    fn fill_from(&self, original: &Path) -> Result<()> {
+        dirs::copy_database(&original.join("catalog.sqlite"), &self.dir)?;
+        for entry in fs::read_dir(original)? {
+            let entry = entry?;
+            if entry.path().extension() == Some("segment".as_ref()) {
+                symlink(entry.path(), self.dir.join(entry.file_name()))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn dir(&self) -> &Path {
@@ -63,9 +113,10 @@ impl Home {
     pub fn keep_only(&self, is_wanted: impl Fn(&Path) -> bool) -> Result<()> {
         for entry in fs::read_dir(&self.dir)? {
             let path = entry?.path();
-            let always_stays = [TURN, SOURCE, STORE_FILE]
-                .iter()
-                .any(|name| path.ends_with(name));
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            // NFS gives such a name to a removed file that is still open, and removes it later.
+            let always_stays =
+                [TURN, SOURCE, STORE_FILE].contains(&&*name) || name.starts_with(".nfs");
             if !always_stays && !is_wanted(&path) {
                 fs::remove_file(&path)
                     .with_context(|| format!("cannot remove {}", path.display()))?;
@@ -100,9 +151,13 @@ pub fn clean(is_chosen: impl Fn(&str, &Path) -> bool) -> Result<Cleaned> {
     if !cache.exists() {
         return Ok(cleaned);
     }
+    let machine = mounts::machine_suffix(&cache);
     for entry in fs::read_dir(&cache).with_context(|| format!("cannot list {}", cache.display()))? {
         let dir = entry?.path();
-        if !dir.join(TURN).exists() {
+        let name = dir.file_name().unwrap_or_default().to_string_lossy();
+        // Only its own machine can tell whether an index is in use.
+        let is_foreign = name.find('@').is_some_and(|at| name[at..] != machine);
+        if is_foreign || !dir.join(TURN).exists() {
             continue;
         }
         let source = PathBuf::from(std::ffi::OsString::from_vec(

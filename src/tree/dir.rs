@@ -5,10 +5,10 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use bstr::ByteSlice;
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat, StatxFlags};
 use rustix::io::Errno;
 
 use super::{Entry, Kind, Meta, ReadAt, Tree};
@@ -16,6 +16,31 @@ use crate::RelPath;
 
 const PATH_MAX: usize = libc::PATH_MAX as usize;
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY);
+
+/// The magic numbers of filesystems whose files can change without this kernel's knowing.
+const REMOTE: [u32; 14] = [
+    0x6969,      // NFS
+    0x517B,      // SMB
+    0xFF53_4D42, // CIFS
+    0xFE53_4D42, // SMB2
+    0x0102_1997, // 9P
+    0x00C3_6400, // Ceph
+    0x6573_5546, // FUSE and virtiofs
+    0x5346_414F, // OpenAFS
+    0x6B41_4653, // kAFS
+    0x0BD0_0BD0, // Lustre
+    0x4750_4653, // GPFS
+    0x0116_1970, // GFS2
+    0x7461_636F, // OCFS2
+    0x786F_4256, // VirtualBox's shared folders
+];
+
+/// Older gVisor lacks `openat2`, and seccomp filters such as systemd's refuse it.
+static HAS_OPENAT2: LazyLock<bool> = LazyLock::new(|| {
+    let flags = HANDLE | OFlags::CLOEXEC;
+    let opened = rustix::fs::openat2(CWD, "/", flags, Mode::empty(), ResolveFlags::empty());
+    !matches!(opened, Err(Errno::NOSYS | Errno::PERM))
+});
 
 /// A directory on disk. No path leads out of it, even while others swap directories for symlinks.
 #[derive(Debug)]
@@ -53,6 +78,12 @@ impl DirTree {
         proc_path(&self.root)
     }
 
+    /// The pinned directory, and a path that reaches it beneath its mount.
+    pub(crate) fn pinned(&self) -> Option<(&RelPath, PathBuf)> {
+        let (dir, handle) = self.pinned.get()?;
+        Some((dir, proc_path(handle)))
+    }
+
     /// Opens `path` without following any symlink: `ELOOP` if one is on the way.
     pub fn open_beneath(
         &self,
@@ -79,7 +110,8 @@ impl DirTree {
     }
 }
 
-fn open_beneath(
+/// Opens `path`, which holds no `..`, below `dir` and without following any symlink.
+pub fn open_beneath(
     dir: BorrowedFd<'_>,
     path: &[u8],
     flags: OFlags,
@@ -94,7 +126,10 @@ fn open_beneath(
     }
     let path = if path.is_empty() { b"." } else { path };
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-    let open = |flags| rustix::fs::openat2(dir, path, flags | OFlags::CLOEXEC, mode, resolve);
+    let open = |flags| match *HAS_OPENAT2 {
+        true => rustix::fs::openat2(dir, path, flags | OFlags::CLOEXEC, mode, resolve),
+        false => open_name_by_name(dir, path, flags, mode),
+    };
     match open(flags) {
         // `NONBLOCK` is meant for FIFOs. A lease on a regular file, as Samba takes, is waited for.
         Err(Errno::AGAIN) => {
@@ -106,6 +141,84 @@ fn open_beneath(
         }
         opened => opened,
     }
+}
+
+/// What `openat2` does with `RESOLVE_NO_SYMLINKS`, with one `openat` for each name.
+fn open_name_by_name(
+    dir: BorrowedFd<'_>,
+    path: &[u8],
+    flags: OFlags,
+    mode: Mode,
+) -> rustix::io::Result<OwnedFd> {
+    let open = |dir: BorrowedFd<'_>, name: &[u8], flags: OFlags, mode| {
+        let opened =
+            rustix::fs::openat(dir, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, mode);
+        // `O_PATH` opens a symlink itself, and `O_DIRECTORY` has another errno for one.
+        let may_be_link = !flags.contains(OFlags::NOFOLLOW)
+            && match &opened {
+                Ok(_) => flags.contains(OFlags::PATH) && !flags.contains(OFlags::DIRECTORY),
+                Err(errno) => *errno == Errno::NOTDIR,
+            };
+        if may_be_link && rustix::fs::readlinkat(dir, name, Vec::new()).is_ok() {
+            return Err(Errno::LOOP);
+        }
+        opened
+    };
+    let mut names = path.split_str("/");
+    let (mut name, mut parent) = (names.next().unwrap_or(path), None::<OwnedFd>);
+    for next in names {
+        let at = parent.as_ref().map_or(dir, AsFd::as_fd);
+        (parent, name) = (Some(open(at, name, HANDLE, Mode::empty())?), next);
+    }
+    open(parent.as_ref().map_or(dir, AsFd::as_fd), name, flags, mode)
+}
+
+/// Whether other machines or processes can change the filesystem of `file` with no inotify event.
+pub fn is_remote(file: impl AsFd) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|filesystem| REMOTE.contains(&(filesystem.f_type as u32)))
+}
+
+/// Describes `name` in `dir`, or `dir` itself if `name` is empty.
+///
+/// A network filesystem is asked about a file, since its cached times can be a minute old. It is not
+/// asked about a directory, which may be the root of a mount whose daemon is stopped or dead.
+fn describe(dir: impl AsFd, name: &[u8], is_dir: bool) -> rustix::io::Result<Meta> {
+    let sync = match is_dir {
+        true => AtFlags::STATX_DONT_SYNC,
+        false => AtFlags::STATX_FORCE_SYNC,
+    };
+    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH | AtFlags::NO_AUTOMOUNT;
+    let stat = match rustix::fs::statx(&dir, name, flags | sync, StatxFlags::BASIC_STATS) {
+        // The same sandboxes that lack `openat2` may lack `statx`.
+        Err(Errno::NOSYS) => return Ok(Meta::from(&rustix::fs::statat(dir, name, flags)?)),
+        stat => stat?,
+    };
+    Ok(Meta {
+        kind: kind_of(stat.stx_mode.into()),
+        mode: u32::from(stat.stx_mode) & 0o7777,
+        uid: stat.stx_uid,
+        gid: stat.stx_gid,
+        size: stat.stx_size,
+        nlink: stat.stx_nlink,
+        dev: rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor),
+        ino: stat.stx_ino,
+        mtime_ns: nanos(stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec),
+        ctime_ns: nanos(stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec),
+        digest: None,
+    })
+}
+
+fn kind_of(mode: u32) -> Kind {
+    match FileType::from_raw_mode(mode) {
+        FileType::RegularFile => Kind::File,
+        FileType::Directory => Kind::Dir,
+        FileType::Symlink => Kind::Symlink,
+        _ => Kind::Special,
+    }
+}
+
+fn nanos(seconds: impl Into<i128>, nanos: impl Into<i128>) -> i128 {
+    seconds.into() * 1_000_000_000 + nanos.into()
 }
 
 /// A path to an open file, for calls that take no `O_PATH` descriptor. It leads to a symlink
@@ -122,7 +235,7 @@ pub fn reopen(file: impl AsFd, flags: OFlags) -> rustix::io::Result<OwnedFd> {
 
 impl Tree for DirTree {
     fn stat(&self, path: &RelPath) -> io::Result<Meta> {
-        Ok(Meta::from(&rustix::fs::fstat(self.open_entry(path)?)?))
+        Ok(describe(self.open_entry(path)?, b"", path.is_root())?)
     }
 
     fn list(&self, dir: &RelPath) -> io::Result<Vec<Entry>> {
@@ -134,21 +247,21 @@ impl Tree for DirTree {
         while let Some(next) = names.next() {
             let next = next?;
             let name = next.file_name().to_bytes();
-            let stat = match pinned {
+            let meta = match pinned {
                 _ if matches!(name, b"." | b"..") => continue,
-                Some((pinned, real)) if pinned == name => rustix::fs::fstat(real),
-                _ => match rustix::fs::statat(&handle, next.file_name(), AtFlags::SYMLINK_NOFOLLOW)
-                {
-                    // A dead mount must not hide its siblings. It passes for a directory like
-                    // this one, and fails when it is entered.
-                    Err(Errno::NOTCONN) => rustix::fs::fstat(&handle),
-                    stat => stat,
-                },
+                Some((pinned, real)) if pinned == name => describe(real, b"", true),
+                _ => describe(&handle, name, next.file_type() == FileType::Directory),
             };
-            match stat {
-                Ok(stat) => entries.push(Entry {
+            match meta {
+                Ok(meta) => entries.push(Entry {
                     name: name.to_vec(),
-                    meta: Meta::from(&stat),
+                    meta,
+                }),
+                // A dead mount must not hide its siblings. It passes for a directory like this
+                // one, and fails when it is entered.
+                Err(Errno::NOTCONN) => entries.push(Entry {
+                    name: name.to_vec(),
+                    meta: describe(&handle, b"", true)?,
                 }),
                 // Removed since it was listed.
                 Err(Errno::NOENT) => {}
@@ -172,14 +285,8 @@ impl Tree for DirTree {
 
 impl From<&Stat> for Meta {
     fn from(stat: &Stat) -> Self {
-        let nanos = |seconds: i128, nanos: i128| seconds * 1_000_000_000 + nanos;
         Self {
-            kind: match FileType::from_raw_mode(stat.st_mode) {
-                FileType::RegularFile => Kind::File,
-                FileType::Directory => Kind::Dir,
-                FileType::Symlink => Kind::Symlink,
-                _ => Kind::Special,
-            },
+            kind: kind_of(stat.st_mode),
             mode: stat.st_mode & 0o7777,
             uid: stat.st_uid,
             gid: stat.st_gid,
@@ -187,8 +294,8 @@ impl From<&Stat> for Meta {
             nlink: stat.st_nlink as u32,
             dev: stat.st_dev,
             ino: stat.st_ino,
-            mtime_ns: nanos(stat.st_mtime.into(), stat.st_mtime_nsec.into()),
-            ctime_ns: nanos(stat.st_ctime.into(), stat.st_ctime_nsec.into()),
+            mtime_ns: nanos(stat.st_mtime, stat.st_mtime_nsec),
+            ctime_ns: nanos(stat.st_ctime, stat.st_ctime_nsec),
             digest: None,
         }
     }
@@ -214,5 +321,28 @@ mod tests {
         assert_eq!(tree.read_link(&up).unwrap(), b"..");
         assert!(tree.list(&up).is_err());
         assert!(tree.read(&up.join("secret"), 100).is_err());
+    }
+
+    #[test]
+    fn opening_name_by_name_does_what_openat2_does() {
+        let top = tempfile::tempdir().unwrap();
+        fs::create_dir_all(top.path().join("a/b")).unwrap();
+        fs::write(top.path().join("a/file"), "").unwrap();
+        symlink("b", top.path().join("a/link")).unwrap();
+        let tree = DirTree::open(top.path()).unwrap();
+        let ino = |file| rustix::fs::fstat::<OwnedFd>(file).unwrap().st_ino;
+        let link_itself = OFlags::PATH | OFlags::NOFOLLOW;
+        for path in [
+            ".", "a/b", "a/file", "a/file/x", "a/link", "a/link/x", "a/x",
+        ] {
+            for flags in [OFlags::RDONLY, OFlags::PATH, HANDLE, link_itself] {
+                let (root, name, mode) = (tree.root(), path.as_bytes(), Mode::empty());
+                assert_eq!(
+                    open_name_by_name(root, name, flags, mode).map(ino),
+                    open_beneath(root, name, flags, mode).map(ino),
+                    "{path} {flags:?}"
+                );
+            }
+        }
     }
 }

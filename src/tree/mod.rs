@@ -8,7 +8,9 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
 pub use dir::DirTree;
-pub(crate) use dir::{proc_path, reopen};
+#[allow(unused_imports)]
+pub(crate) use dir::open_beneath;
+pub(crate) use dir::{is_remote, proc_path, reopen};
 
 use crate::{Digest, RelPath};
 

@@ -55,7 +55,7 @@ fn walks_from_the_root_finish_and_meet_no_content_twice() {
         mkdir untarred && tar xf all.tar -C untarred
         for copy in untarred synced copied; do
             same "$(grep -rl plugh $copy)" $copy/memory/once.md
-            cmp $copy/indexes/views/files.txt "$ROOT/indexes/views/files.txt"
+            same "$(ls -A $copy/indexes)" ''
         done"#,
     );
 }

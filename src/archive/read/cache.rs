@@ -35,8 +35,7 @@ pub struct Spill {
 
 impl Spill {
     pub fn new(size: u64) -> Result<Self> {
-        let dir = dirs::cache()?;
-        dirs::create_private(&dir)?;
+        let dir = dirs::spill()?;
         let create = || {
             let file = tempfile::tempfile_in(&dir)?;
             space::require(&file, size, 0)?;

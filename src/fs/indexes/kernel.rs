@@ -34,9 +34,9 @@ impl Filesystem for Indexes {
         if !self.core.admits(request.uid(), &path) {
             return reply.error(Errno::EACCES);
         }
-        let core = self.core.clone();
+        let (core, pid) = (self.core.clone(), request.pid());
         self.workers.run(request, move |cancel| {
-            match core.lookup(&path, cancel) {
+            match core.lookup(&path, pid, cancel) {
                 Ok((meta, ttl)) => {
                     reply.entry_with_ttls(&FOREVER, &ttl, &attr(&meta), Generation(0))
                 }
@@ -50,9 +50,9 @@ impl Filesystem for Indexes {
         self.core.nodes.lock().forget(ino, count);
     }
 
-    fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        match self.core.inode(ino) {
-            Ok(inode) => reply.attr(&FOREVER, &attr(&inode.meta)),
+    fn getattr(&self, request: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        match self.core.attributes(ino, request.pid()) {
+            Ok((meta, ttl)) => reply.attr(&ttl, &attr(&meta)),
             Err(error) => reply.error(errno(error)),
         }
     }
@@ -87,17 +87,17 @@ impl Filesystem for Indexes {
         if flags.acc_mode() != OpenAccMode::O_RDONLY || flags.0 & libc::O_TRUNC != 0 {
             return reply.error(Errno::EROFS);
         }
-        let shelved = self.core.nodes.lock().shelved(ino);
-        match shelved {
+        let cached = self.core.nodes.lock().cached(ino);
+        match cached {
             Some(body) => self
                 .core
-                .hand_out(body, FopenFlags::FOPEN_KEEP_CACHE, reply),
-            None => self.open_anew(request, ino, reply),
+                .reply_opened(body, FopenFlags::FOPEN_KEEP_CACHE, reply),
+            None => self.open_uncached(request, ino, reply),
         }
     }
 
     fn opendir(&self, request: &Request, ino: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        self.open_anew(request, ino, reply);
+        self.open_uncached(request, ino, reply);
     }
 
     fn read(
@@ -187,19 +187,20 @@ impl Filesystem for Indexes {
 }
 
 impl Indexes {
-    fn open_anew(&self, request: &Request, ino: INodeNo, reply: ReplyOpen) {
+    fn open_uncached(&self, request: &Request, ino: INodeNo, reply: ReplyOpen) {
         let inode = match self.core.inode(ino) {
             Ok(inode) => inode,
             Err(error) => return reply.error(errno(error)),
         };
-        let core = self.core.clone();
-        self.workers
-            .run(request, move |cancel| match core.body(&inode, cancel) {
-                Ok((body, true)) => core.hand_out(body, FopenFlags::empty(), reply),
+        let (core, pid) = (self.core.clone(), request.pid());
+        self.workers.run(request, move |cancel| {
+            match core.body(&inode, pid, cancel) {
+                Ok((body, true)) => core.reply_opened(body, FopenFlags::empty(), reply),
                 // It has changed since its lookup, so neither the inode's size nor its pages apply.
-                Ok((body, false)) => core.hand_out(body, FopenFlags::FOPEN_DIRECT_IO, reply),
+                Ok((body, false)) => core.reply_opened(body, FopenFlags::FOPEN_DIRECT_IO, reply),
                 Err(error) => reply.error(logged(&inode.path, error)),
-            });
+            }
+        });
     }
 
     /// Calls `answer` with the snapshot that `handle` reads.
@@ -217,13 +218,13 @@ impl Indexes {
         if let Some(body) = held {
             return answer(&self.core, Ok(body));
         }
-        let core = self.core.clone();
+        let (core, pid) = (self.core.clone(), request.pid());
         self.workers.run(request, move |cancel| {
-            let shelved = core.nodes.lock().shelved(ino);
-            let body = shelved.map(Ok).unwrap_or_else(|| {
+            let cached = core.nodes.lock().cached(ino);
+            let body = cached.map(Ok).unwrap_or_else(|| {
                 let inode = core.inode(ino).map_err(errno)?;
                 let (body, is_current) = core
-                    .body(&inode, cancel)
+                    .body(&inode, pid, cancel)
                     .map_err(|error| logged(&inode.path, error))?;
                 if !is_current {
                     return Err(Errno::ESTALE);
@@ -232,7 +233,10 @@ impl Indexes {
                     Body::Bytes(_) => inode.meta.size,
                     Body::Listing(entries) => 2 * size_of_val(&**entries) as u64,
                 };
-                core.nodes.lock().shelve(ino, body.clone(), size);
+                // The root's listing depends on who asks.
+                if !core.is_root(ino) {
+                    core.nodes.lock().cache(ino, body.clone(), size);
+                }
                 Ok(body)
             });
             answer(&core, body);
@@ -248,7 +252,7 @@ impl Core {
         self.inode(ino).map(|inode| inode.path)
     }
 
-    fn hand_out(&self, body: Body, flags: FopenFlags, reply: ReplyOpen) {
+    fn reply_opened(&self, body: Body, flags: FopenFlags, reply: ReplyOpen) {
         let handle = FileHandle(self.last_handle.fetch_add(1, Ordering::Relaxed) + 1);
         self.handles.lock().insert(handle, body);
         reply.opened(handle, flags | FopenFlags::FOPEN_NOFLUSH);

@@ -6,9 +6,11 @@
 
 mod kernel;
 mod nodes;
+mod real;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read};
+use std::iter;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -21,7 +23,9 @@ use rustix::process::{getegid, geteuid};
 use xxhash_rust::xxh3::Xxh3;
 
 use self::nodes::{Body, Inode, Nodes};
+use self::real::GIT_PLACEHOLDER;
 use super::attributes::{FOREVER, attr};
+use super::tree_tools::Program;
 use super::workers::Workers;
 use crate::projection::{Content, Node, Projection};
 use crate::source::Source;
@@ -55,6 +59,8 @@ struct Core {
     projection: Projection,
     source: Arc<Source>,
     placement: Placement,
+    /// Whether the real `indexes/` holds the user's own notes, which everyone may change.
+    is_users_folder: bool,
     /// What all directories have in common.
     directory: Meta,
     /// Secret, so that no author of a file can make two inodes collide.
@@ -86,6 +92,7 @@ impl Indexes {
         };
         let core = Arc::new(Core {
             projection,
+            is_users_folder: real::is_users_folder(&source),
             source,
             placement,
             directory,
@@ -121,7 +128,8 @@ impl Indexes {
 
     /// Answers the lookup of `indexes` in the root of a larger mount.
     pub fn enter(&self, reply: ReplyEntry) {
-        reply.entry(&FOREVER, &attr(&self.core.root()), Generation(0));
+        let root = attr(&self.core.root());
+        reply.entry_with_ttls(&Duration::ZERO, &FOREVER, &root, Generation(0));
     }
 }
 
@@ -130,32 +138,31 @@ impl Core {
         ino == Indexes::ROOT || (self.placement.whole_mount && ino == INodeNo::ROOT)
     }
 
-    /// `indexes/` has the owner and mode of the real one, in which Fleet Pi creates its database.
+    /// `indexes/` has the owner, mode and time of the real one, which copies of it get.
     fn root(&self) -> Meta {
         let own = self.directory.clone();
         match self.real(&RelPath::root()) {
-            Some(Meta {
-                kind: Kind::Dir,
-                mode,
-                uid,
-                gid,
-                ..
-            }) => Meta {
-                mode,
-                uid,
-                gid,
+            Some(real) if real.kind == Kind::Dir => Meta {
+                mode: real.mode,
+                uid: real.uid,
+                gid: real.gid,
+                mtime_ns: real.mtime_ns,
                 ..own
             },
             _ => own,
         }
     }
 
-    /// What the source itself has at `path` in its `indexes/`.
-    fn real(&self, path: &RelPath) -> Option<Meta> {
-        self.source
-            .tree()
-            .stat(&RelPath::root().join(INDEXES).join(path))
-            .ok()
+    /// What `stat` gives the thread `pid`, and for how long the kernel may keep that.
+    fn attributes(&self, ino: INodeNo, pid: u32) -> Result<(Meta, Duration)> {
+        let mut meta = self.inode(ino)?.meta;
+        if !self.is_root(ino) || self.source.archive().is_none() {
+            return Ok((meta, FOREVER));
+        }
+        // The kernel keeps the listings of an archive until a directory's mtime changes
+        // (`fuse_readdir_cached`), and this directory has one for each kind of program.
+        meta.mtime_ns += Program::of(pid).listing() as i128;
+        Ok((meta, Duration::ZERO))
     }
 
     fn inode(&self, ino: INodeNo) -> Result<Inode> {
@@ -178,8 +185,13 @@ impl Core {
     }
 
     /// Asks the projection, and gives the kernel an inode with the time for which its name holds.
-    fn lookup(&self, path: &RelPath, cancel: &Cancel) -> Result<(Meta, Duration)> {
-        let (inode, content) = self.resolve(path, cancel)?;
+    fn lookup(&self, path: &RelPath, pid: u32, cancel: &Cancel) -> Result<(Meta, Duration)> {
+        if path.as_bytes() == GIT_PLACEHOLDER && self.shows_git_placeholder(pid) {
+            // Nothing is cached for it, and the projection does not know it, so `open` fails.
+            let (inode, _) = self.describe(path, Node::Rendered(String::new().into()))?;
+            return Ok((self.nodes.lock().remember(inode), Duration::ZERO));
+        }
+        let (inode, content) = self.describe(path, self.projection.lookup(path, cancel)?)?;
         let is_lasting = inode.meta.kind == Kind::Dir
             && match path.names().collect::<Vec<_>>()[..] {
                 [_] => self.real(path).is_none(),
@@ -190,31 +202,34 @@ impl Core {
         let mut nodes = self.nodes.lock();
         let meta = nodes.remember(inode);
         if let Some(content) = content {
-            nodes.shelve(INodeNo(meta.ino), Body::Bytes(Arc::new(content)), meta.size);
+            nodes.cache(INodeNo(meta.ino), Body::Bytes(Arc::new(content)), meta.size);
         }
         Ok((meta, if is_lasting { FOREVER } else { Duration::ZERO }))
     }
 
-    fn resolve(&self, path: &RelPath, cancel: &Cancel) -> Result<(Inode, Option<Content>)> {
+    fn describe(&self, path: &RelPath, node: Node) -> Result<(Inode, Option<Content>)> {
         let mut meta = self.directory.clone();
         let mut identity = self.identity(path);
         let (mut original, mut rendering, mut is_public) = (None, None, false);
-        match self.projection.lookup(path, cancel)? {
+        match node {
             Node::Dir => {}
             Node::Rendered(content) => {
                 add_content(&mut identity, &content)?;
-                (meta.kind, meta.mode) = (Kind::File, 0o444);
                 (meta.size, meta.mtime_ns) = (content.len(), now());
                 is_public = PUBLIC.contains(&path.as_bytes());
+                // An answer can hold the text of any file, and `cp` keeps its mode.
+                (meta.kind, meta.mode) = (Kind::File, if is_public { 0o444 } else { 0o400 });
                 rendering = Some(content);
             }
             Node::Source(file, real) => {
                 add_version(&mut identity, &real);
                 // Git tracks whether a real file of `indexes/` is executable.
                 let is_real = file.starts_with(&RelPath::root().join(INDEXES));
-                meta.mode = 0o444 | if is_real { real.mode & 0o111 } else { 0 };
+                let is_shared = self.is_world_readable(&file, &real);
+                meta.mode = if is_shared { 0o444 } else { 0o400 };
+                meta.mode |= if is_real { real.mode & 0o111 } else { 0 };
                 (meta.kind, meta.size, meta.mtime_ns) = (real.kind, real.size, real.mtime_ns);
-                is_public = is_real && real.mode & 0o044 == 0o044;
+                is_public = is_real && is_shared;
                 original = Some(file);
             }
             // The passthrough serves those names, and takes them before they come here.
@@ -222,6 +237,9 @@ impl Core {
         }
         if self.placement.shared && !is_public {
             meta.mode &= 0o700;
+        }
+        if original.is_some() {
+            identity.update(&meta.mode.to_ne_bytes());
         }
         meta.ino = number(&identity).0;
         let path = path.clone();
@@ -235,6 +253,13 @@ impl Core {
         ))
     }
 
+    /// Whether every user can read `file`, given the directories of the source that lead to it.
+    fn is_world_readable(&self, file: &RelPath, meta: &Meta) -> bool {
+        let tree = self.source.tree();
+        let is_open = |dir| tree.stat(&dir).is_ok_and(|dir| dir.mode & 0o011 == 0o011);
+        meta.mode & 0o044 == 0o044 && iter::successors(file.parent(), RelPath::parent).all(is_open)
+    }
+
     fn identity(&self, path: &RelPath) -> Xxh3 {
         let mut identity = Xxh3::with_seed(self.seed);
         identity.update(path.as_bytes());
@@ -243,15 +268,17 @@ impl Core {
     }
 
     /// Makes what reading `inode` gives, and says whether that is still what the inode describes.
-    fn body(&self, inode: &Inode, cancel: &Cancel) -> Result<(Body, bool)> {
+    fn body(&self, inode: &Inode, pid: u32, cancel: &Cancel) -> Result<(Body, bool)> {
         if inode.meta.kind == Kind::Dir {
-            return Ok((
-                Body::Listing(self.projection.list(&inode.path, cancel)?.into()),
-                true,
-            ));
+            let entries = match inode.path.is_root() {
+                true => self.list_root(pid, cancel)?,
+                false => self.projection.list(&inode.path, cancel)?,
+            };
+            return Ok((Body::Listing(entries.into()), true));
         }
         let Some(original) = &inode.original else {
-            let (again, content) = self.resolve(&inode.path, cancel)?;
+            let node = self.projection.lookup(&inode.path, cancel)?;
+            let (again, content) = self.describe(&inode.path, node)?;
             let bytes = Arc::new(content.ok_or(Errno::STALE)?);
             return Ok((Body::Bytes(bytes), again.meta.ino == inode.meta.ino));
         };
@@ -269,14 +296,15 @@ impl Core {
         };
         let mut identity = self.identity(&inode.path);
         add_version(&mut identity, &tree.stat(original)?);
+        identity.update(&inode.meta.mode.to_ne_bytes());
         Ok((Body::Bytes(bytes), number(&identity).0 == inode.meta.ino))
     }
 
     fn prune(&self) {
-        let surplus = self.nodes.lock().surplus();
-        if let Some(notifier) = self.notifier.get().filter(|_| !surplus.is_empty()) {
+        let prunable = self.nodes.lock().prunable();
+        if let Some(notifier) = self.notifier.get().filter(|_| !prunable.is_empty()) {
             // Kernels before 6.18 refuse, and forget our inodes only when they need the memory.
-            let _ = notifier.prune(&surplus);
+            let _ = notifier.prune(&prunable);
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::RelPath;
 use crate::tree::{Kind, Meta, ReadAt};
 
 /// How many bytes are kept for inodes that nobody has open.
-const SHELF_BYTES: u64 = 16 << 20;
+const CACHE_BYTES: u64 = 16 << 20;
 
 /// What one item counts for, at least and at most. Longer ones lie on disk.
 const WEIGHT: (u64, u64) = (16 << 10, 1 << 20);
@@ -41,8 +41,8 @@ pub struct Nodes {
     known: FxHashMap<INodeNo, (Inode, u64)>,
     added: usize,
     /// Carries a rendering from its lookup to its open. What falls off is made again.
-    shelf: LruCache<INodeNo, (Body, u64)>,
-    shelf_bytes: u64,
+    cache: LruCache<INodeNo, (Body, u64)>,
+    cached_bytes: u64,
 }
 
 impl Nodes {
@@ -50,8 +50,8 @@ impl Nodes {
         Self {
             known: FxHashMap::default(),
             added: 0,
-            shelf: LruCache::unbounded(),
-            shelf_bytes: 0,
+            cache: LruCache::unbounded(),
+            cached_bytes: 0,
         }
     }
 
@@ -79,37 +79,37 @@ impl Nodes {
         *lookups = lookups.saturating_sub(count);
         if *lookups == 0 {
             self.known.remove(&ino);
-            self.shelf_bytes -= self.shelf.pop(&ino).map_or(0, |(_, weight)| weight);
+            self.cached_bytes -= self.cache.pop(&ino).map_or(0, |(_, weight)| weight);
         }
     }
 
     /// Now and then, the inodes that the kernel might let go of. By itself it would wait for
     /// memory to run short.
-    pub fn surplus(&mut self) -> Vec<INodeNo> {
+    pub fn prunable(&mut self) -> Vec<INodeNo> {
         if self.added < PRUNE_AFTER.max(self.known.len() / 2) {
             return Vec::new();
         }
         self.added = 0;
         // A program that looked at a file a moment ago expects to find the same mtime again.
-        let old = self.known.keys().filter(|ino| !self.shelf.contains(ino));
+        let old = self.known.keys().filter(|ino| !self.cache.contains(ino));
         old.copied().collect()
     }
 
-    pub fn shelve(&mut self, ino: INodeNo, body: Body, size: u64) {
+    pub fn cache(&mut self, ino: INodeNo, body: Body, size: u64) {
         let weight = size.clamp(WEIGHT.0, WEIGHT.1);
-        self.shelf_bytes += weight;
-        self.shelf_bytes -= self
-            .shelf
+        self.cached_bytes += weight;
+        self.cached_bytes -= self
+            .cache
             .put(ino, (body, weight))
             .map_or(0, |(_, weight)| weight);
-        while self.shelf_bytes > SHELF_BYTES
-            && let Some((_, (_, weight))) = self.shelf.pop_lru()
+        while self.cached_bytes > CACHE_BYTES
+            && let Some((_, (_, weight))) = self.cache.pop_lru()
         {
-            self.shelf_bytes -= weight;
+            self.cached_bytes -= weight;
         }
     }
 
-    pub fn shelved(&mut self, ino: INodeNo) -> Option<Body> {
-        self.shelf.get(&ino).map(|(body, _)| body.clone())
+    pub fn cached(&mut self, ino: INodeNo) -> Option<Body> {
+        self.cache.get(&ino).map(|(body, _)| body.clone())
     }
 }

@@ -1,0 +1,121 @@
+//! The source's own `indexes/`, which lies beneath the virtual one. Who sees and changes it?
+
+use super::{Core, Indexes};
+use crate::fs::tree_tools::{Listing, Program};
+use crate::source::Source;
+use crate::tree::{Kind, Meta};
+use crate::workspace::{INDEXES, is_fleet_pi_database};
+use crate::{Cancel, RelPath, Result};
+
+/// Virtual files that a real file of the same name replaces.
+const REPLACEABLE: [&[u8]; 2] = [b".ignore", b"README.md"];
+
+const VIRTUAL: [&[u8]; 11] = [
+    b"about",
+    b"catalog.sqlite",
+    b"conversations",
+    b"grep",
+    b"health.json",
+    b"hits",
+    b"json",
+    b"search",
+    b"sql",
+    b"status.json",
+    b"views",
+];
+
+/// Listed only for people, since looking at its files needs the index.
+const VIEWS: &[u8] = b"views";
+
+/// `git clean` fails on an empty directory that it cannot remove, but skips one that holds a `.git`
+/// file which it cannot open (`is_nonbare_repository_dir` in git's `setup.c`).
+pub const GIT_PLACEHOLDER: &[u8] = b".git";
+
+/// `rsync --delete` fails on it too, but skips one that it cannot empty (`delete_dir_contents` in
+/// rsync's `delete.c`). So it is shown this directory, which lists as empty.
+const RSYNC_PLACEHOLDER: &[u8] = b"hits";
+
+impl Indexes {
+    /// Whether the thread `pid` may change the real files, and make new ones.
+    #[allow(dead_code)]
+    pub fn may_change(&self, pid: u32) -> bool {
+        self.core.is_users_folder || Program::of(pid).is_tree_tool()
+    }
+
+    /// Whether `name` in `indexes/` means the real file to the thread `pid`. That may not exist.
+    #[allow(dead_code)]
+    pub fn is_real_entry(&self, pid: u32, name: &[u8]) -> bool {
+        let exists = || self.core.real(&RelPath::root().join(name)).is_some();
+        if !RelPath::is_valid_name(name) {
+            false
+        } else if REPLACEABLE.contains(&name) {
+            exists() || Program::of(pid).is_tree_tool()
+        } else if VIRTUAL.contains(&name) {
+            exists() && Program::of(pid).is_tree_tool()
+        } else {
+            name != GIT_PLACEHOLDER || exists()
+        }
+    }
+}
+
+impl Core {
+    /// What the source itself has at `path` in its `indexes/`.
+    pub(super) fn real(&self, path: &RelPath) -> Option<Meta> {
+        self.source.tree().stat(&real_root().join(path)).ok()
+    }
+
+    /// The entries of `indexes/` itself, as the thread `pid` sees them.
+    pub(super) fn list_root(&self, pid: u32, cancel: &Cancel) -> Result<Vec<(Vec<u8>, Kind)>> {
+        let program = Program::of(pid);
+        let listing = program.listing();
+        if listing != Listing::Real {
+            let mut entries = self.projection.list(&RelPath::root(), cancel)?;
+            entries.retain(|(name, _)| listing == Listing::Everything || name != VIEWS);
+            return Ok(entries);
+        }
+        let mut entries = list_real(&self.source)?;
+        if program.is_deleting_rsync() && entries.iter().all(|(name, _)| name != RSYNC_PLACEHOLDER)
+        {
+            entries.push((RSYNC_PLACEHOLDER.into(), Kind::Dir));
+        }
+        Ok(entries)
+    }
+
+    /// Whether the thread `pid` finds [`GIT_PLACEHOLDER`].
+    pub(super) fn shows_git_placeholder(&self, pid: u32) -> bool {
+        Program::of(pid).is_git_clean() && list_real(&self.source).is_ok_and(|real| real.is_empty())
+    }
+}
+
+/// Whether the real `indexes/` is a folder of the user's notes that happens to have that name.
+pub fn is_users_folder(source: &Source) -> bool {
+    let is_note = |name: &[u8]| !name.starts_with(b".") && !is_fleet_pi_database(name);
+    source.layout().contract_root.is_root()
+        && source
+            .tree()
+            .stat(&RelPath::root().join("manifest.json"))
+            .is_err()
+        && list_real(source).is_ok_and(|real| real.iter().any(|(name, _)| is_note(name)))
+}
+
+fn list_real(source: &Source) -> Result<Vec<(Vec<u8>, Kind)>> {
+    match source.tree().list(&real_root()) {
+        Ok(entries) => Ok(Vec::from_iter(
+            entries.into_iter().map(|it| (it.name, it.meta.kind)),
+        )),
+        // A full mount shows `indexes/` even if the source has no such directory.
+        Err(error)
+            if matches!(
+                error.raw_os_error(),
+                Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP)
+            ) =>
+        {
+            Ok(Vec::new())
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn real_root() -> RelPath {
+    RelPath::root().join(INDEXES)
+}
