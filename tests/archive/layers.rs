@@ -128,6 +128,59 @@ fn layers_that_gnu_tar_wrote_stack_as_it_would_unpack_them() {
 }
 
 #[test]
+fn each_tar_writer_gives_the_same_tree() {
+    let sandbox = Sandbox::new();
+    let long = "é".repeat(60);
+    let script = format!(
+        "mkdir -p t/{long}/{long}; cd t; echo deep > {long}/{long}/x; ln {long}/{long}/x linked
+        echo odd > $'new\\nline{long}'; ln -s {long}/{long}/x link; touch -d 1960-01-01 linked"
+    );
+    sandbox.sh(&script).ok();
+    let python = |format| {
+        format!(
+            "python3 -c 'import tarfile as t
+with t.open(\"layer.tar\", \"w\", format=t.{format}_FORMAT) as tar: tar.add(\"t\", \".\")'"
+        )
+    };
+    let expected = [
+        "link".to_owned(),
+        "linked=deep\n".to_owned(),
+        format!("new\nline{long}=odd\n"),
+        format!("{long}/"),
+        format!("{long}/{long}/"),
+        format!("{long}/{long}/x=deep\n"),
+    ];
+    for writer in [
+        "tar -C t --format=gnu -cf layer.tar .".to_owned(),
+        "tar -C t --format=posix -cf layer.tar .".to_owned(),
+        python("GNU"),
+        python("PAX"),
+    ] {
+        sandbox.sh(&writer).ok();
+        let bytes = work([std::fs::read(sandbox.path("layer.tar")).unwrap()]).bytes();
+        assert_eq!(sandbox.verdict(bytes), None, "{writer}");
+        let archive = sandbox.archive("judged.work");
+        assert_eq!(walk(&archive, ROOTFS), expected, "{writer}");
+        let linked = archive.stat(&path(format!("{ROOTFS}/linked"))).unwrap();
+        assert!(linked.mtime_ns < 0, "{writer}");
+    }
+}
+
+#[test]
+fn what_piwork_does_not_look_at_is_no_fault() {
+    let mut layer = (Layer::new().add(b'5', "bin///", "", b"")).file("bin/x", "1");
+    let records = [("SCHILY.xattr.user.note", &b"two\n9 path=a\n"[..])];
+    layer.0.append_pax_extensions(records).unwrap();
+    let layer = (layer.add(b'1', "absolute", "/bin/x", b""))
+        .add(b'1', "winding", "../bin//../bin/./x", b"")
+        .add(b'1', "broken", "no\\such", b"");
+    let archive = stacked([layer]);
+    let found = walk(&archive, ROOTFS);
+    assert_eq!(found, ["absolute=1", "bin/", "bin/x=1", "winding=1"]);
+    assert_says(&archive.findings().concat(), &["'broken' links to"]);
+}
+
+#[test]
 fn odd_members_are_refused_and_spoil_only_the_rootfs() {
     let sound = Layer::new().file("x", "content").finish();
     let mut giant = Layer::new().add(b'x', "pax", "", b"").finish();

@@ -1,10 +1,11 @@
 //! Image layers: a scanner that finds the members of a tar as its bytes go by.
 //!
-//! The tar crate's reader wants to pull its input and holds an extension header of any size in
-//! memory, so only its header fields are used.
+//! It takes what Go's `archive/tar` takes, since piwork reads layers with that. The tar crate's
+//! reader pulls its input, holds an extension header of any size in memory and ends a PAX record
+//! at any newline, so only its layout of a header is used.
 
 use bstr::ByteSlice;
-use tar::{EntryType, Header, PaxExtensions};
+use tar::{EntryType, Header};
 
 use super::limits::{self, Limit};
 use super::listing::Attrs;
@@ -30,6 +31,7 @@ pub enum MemberKind {
         size: u64,
     },
     Symlink(Vec<u8>),
+    /// The path of its file from the root, where there may be none: piwork does not look.
     Hardlink(Vec<u8>),
     Special,
     /// Deletes its path from the layers below.
@@ -53,12 +55,21 @@ enum Next {
 /// What extension headers said about the next member.
 #[derive(Default)]
 struct Overrides {
+    /// GNU's long name and long link, which win over PAX.
+    long_path: Option<Vec<u8>>,
+    long_link: Option<Vec<u8>>,
+    pax: Pax,
+}
+
+#[derive(Default)]
+struct Pax {
     path: Option<Vec<u8>>,
     link: Option<Vec<u8>>,
     size: Option<u64>,
-    uid: Option<u64>,
-    gid: Option<u64>,
+    uid: Option<i64>,
+    gid: Option<i64>,
     mtime_ns: Option<i128>,
+    sparse_path: Option<Vec<u8>>,
     sparse_size: Option<u64>,
 }
 
@@ -68,7 +79,7 @@ pub struct Scanner {
     /// Where the awaited bytes start, and those of them that have come.
     start: u64,
     pending: Vec<u8>,
-    overrides: Option<Overrides>,
+    overrides: Overrides,
     /// Extension headers included.
     pub headers: u64,
     /// The first broken rule that does not hinder reading.
@@ -109,7 +120,7 @@ impl Scanner {
     /// Checks the end of a layer of `size` bytes, and gives what was odd but readable in it.
     pub fn finish(self, size: u64) -> Checked<Option<Defect>> {
         require!(
-            self.start == size && self.pending.is_empty() && self.overrides.is_none(),
+            self.start == size && self.pending.is_empty(),
             "is not a whole tar: it ends inside a member or a block"
         );
         let unended = self.next != Next::Padding;
@@ -137,7 +148,8 @@ impl Scanner {
         limits::TAR_HEADERS.check(self.headers)?;
         require!(has_right_checksum(header), "is not a tar header");
         let fields = header.as_old();
-        let size = number(&fields.size, header.entry_size())?;
+        let size = u64::try_from(number(&fields.size)?);
+        let size = size.map_err(|_| Defect::invalid("has a negative size"))?;
         let kind = header.entry_type();
         if matches!(kind.as_byte(), b'x' | b'g' | b'L' | b'K') {
             EXTENSION.check(size)?;
@@ -147,11 +159,15 @@ impl Scanner {
             return Ok(None);
         }
 
-        let mut given = self.overrides.take().unwrap_or_default();
+        let overrides = std::mem::take(&mut self.overrides);
+        let mut given = overrides.pax;
+        given.link = overrides.long_link.or(given.link);
         let size = given.size.unwrap_or(size);
         limits::IMAGE.check(size)?;
-        let name = given.path.take();
-        let name = name.unwrap_or_else(|| header.path_bytes().into_owned());
+        let name = (given.sparse_path.take())
+            .or(overrides.long_path)
+            .or(given.path.take())
+            .unwrap_or_else(|| path_in(header));
         let member = self.member(header, &name, size, given);
         member.within(|| format!("'{}'", Brief(&name))).map(Some)
     }
@@ -161,7 +177,7 @@ impl Scanner {
         header: &Header,
         name: &[u8],
         size: u64,
-        given: Overrides,
+        given: Pax,
     ) -> Checked<Member> {
         let fields = header.as_old();
         let link = || (given.link).or_else(|| header.link_name_bytes().map(Into::into));
@@ -169,7 +185,7 @@ impl Scanner {
         let mut kind = match fields.linkflag[0] {
             b'5' => MemberKind::Dir,
             0 if name.ends_with(b"/") => MemberKind::Dir,
-            b'1' => MemberKind::Hardlink(self.clean(&link().unwrap_or_default(), false)?),
+            b'1' => MemberKind::Hardlink(from_root(&link().unwrap_or_default())),
             b'2' => MemberKind::Symlink(link().unwrap_or_default()),
             b'3' | b'4' | b'6' => MemberKind::Special,
             _ => {
@@ -185,9 +201,6 @@ impl Scanner {
                 MemberKind::File { offset, size }
             }
         };
-        if let MemberKind::Symlink(target) = &kind {
-            limits::TARGET.check(target.len() as u64)?;
-        }
 
         let is_dir = matches!(kind, MemberKind::Dir);
         let mut path = self.clean(name, is_dir)?;
@@ -208,11 +221,11 @@ impl Scanner {
                 }
             };
         }
-        let seconds = number(&fields.mtime, header.mtime())? as i64;
+        let seconds = number(&fields.mtime)?;
         let attrs = Attrs {
-            uid: (given.uid).map_or_else(|| number(&fields.uid, header.uid()), Ok)? as u32,
-            gid: (given.gid).map_or_else(|| number(&fields.gid, header.gid()), Ok)? as u32,
-            mode: number(&fields.mode, header.mode())? & 0o7777,
+            uid: given.uid.unwrap_or(number(&fields.uid)?) as u32,
+            gid: given.gid.unwrap_or(number(&fields.gid)?) as u32,
+            mode: number(&fields.mode)? as u32 & 0o7777,
             mtime_ns: (given.mtime_ns).unwrap_or(i128::from(seconds) * 1_000_000_000),
         };
         Ok(Member { path, attrs, kind })
@@ -225,7 +238,7 @@ impl Scanner {
             path = rest;
         }
         if is_dir {
-            path = path.strip_suffix(b"/").unwrap_or(path);
+            path = path.trim_end_with(|c| c == '/');
             path = if path == b"." { b"" } else { path };
         }
         require!(
@@ -243,44 +256,77 @@ impl Scanner {
     }
 
     fn extension(&mut self, kind: EntryType, body: &[u8]) -> Checked {
-        if kind.is_pax_global_extensions() {
-            return Ok(());
-        }
-        let given = self.overrides.get_or_insert_default();
-        let until_nul = || body.split_str("\0").next().map(<[u8]>::to_vec);
+        let text = Some(until_nul(body).to_vec()).filter(|text| !text.is_empty());
         match kind {
-            EntryType::GNULongName => given.path = until_nul(),
-            EntryType::GNULongLink => given.link = until_nul(),
+            EntryType::XGlobalHeader => {}
+            EntryType::GNULongName => self.overrides.long_path = text,
+            EntryType::GNULongLink => self.overrides.long_link = text,
             _ => {
-                for record in PaxExtensions::new(body) {
-                    let taken = (record.ok())
-                        .and_then(|record| given.take(record.key_bytes(), record.value_bytes()));
-                    require!(taken.is_some(), "has a malformed PAX record");
-                }
+                let malformed = || Defect::invalid("has a malformed PAX record");
+                self.overrides.pax = Pax::parse(body).ok_or_else(malformed)?;
             }
         }
         Ok(())
     }
 }
 
-impl Overrides {
-    /// Takes in one PAX record; `None` if its value is malformed.
-    fn take(&mut self, key: &[u8], value: &[u8]) -> Option<()> {
-        let number = || value.to_str().ok()?.parse::<u64>().ok();
-        match key {
-            _ if value.is_empty() => {}
-            b"path" if self.path.is_some() && self.sparse_size.is_some() => {}
-            b"path" | b"GNU.sparse.name" => self.path = Some(value.to_vec()),
-            b"linkpath" => self.link = Some(value.to_vec()),
-            b"size" => self.size = Some(number()?),
-            b"uid" => self.uid = Some(number()?),
-            b"gid" => self.gid = Some(number()?),
-            b"mtime" => self.mtime_ns = Some(pax_time(value.to_str().ok()?)?),
-            b"GNU.sparse.size" | b"GNU.sparse.realsize" => self.sparse_size = Some(number()?),
-            _ => {}
+impl Pax {
+    /// Reads records of the form `LENGTH KEY=VALUE\n`. Only the length says where one ends.
+    fn parse(mut body: &[u8]) -> Option<Self> {
+        let mut pax = Self::default();
+        while !body.is_empty() {
+            let (digits, _) = body.split_once_str(" ")?;
+            let record = body.split_off(..decimal::<usize>(digits)?)?;
+            let record = record.get(digits.len() + 1..)?.strip_suffix(b"\n")?;
+            let (key, value) = record.split_once_str("=")?;
+            match key {
+                b"" => return None,
+                _ if value.is_empty() => {}
+                b"path" => pax.path = Some(value.to_vec()),
+                b"linkpath" => pax.link = Some(value.to_vec()),
+                b"size" => pax.size = Some(decimal(value)?),
+                b"uid" => pax.uid = Some(decimal(value)?),
+                b"gid" => pax.gid = Some(decimal(value)?),
+                b"mtime" => pax.mtime_ns = Some(pax_time(value.to_str().ok()?)?),
+                b"GNU.sparse.name" => pax.sparse_path = Some(value.to_vec()),
+                b"GNU.sparse.size" | b"GNU.sparse.realsize" => {
+                    pax.sparse_size = Some(decimal(value)?);
+                }
+                _ => {}
+            }
         }
-        Some(())
+        Some(pax)
     }
+}
+
+fn decimal<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
+    digits.to_str().ok()?.parse().ok()
+}
+
+fn until_nul(field: &[u8]) -> &[u8] {
+    field.split_str("\0").next().unwrap_or_default()
+}
+
+/// The name in a header, after the prefix that every version of ustar can have.
+fn path_in(header: &Header) -> Vec<u8> {
+    let (bytes, name) = (header.as_bytes(), until_nul(&header.as_old().name));
+    match (&bytes[257..263], until_nul(&bytes[345..500])) {
+        (b"ustar\0", prefix @ [_, ..]) => [prefix, b"/", name].concat(),
+        _ => name.to_vec(),
+    }
+}
+
+/// Resolves `.` and `..` as text, never above the root, as container runtimes do for a hard link.
+fn from_root(target: &[u8]) -> Vec<u8> {
+    let mut names = Vec::new();
+    for name in target.split_str("/") {
+        match name {
+            b"" | b"." => {}
+            b".." => drop(names.pop()),
+            _ => names.push(name),
+        }
+    }
+    names.join(&b'/')
 }
 
 /// Nanoseconds from decimal seconds.
@@ -290,12 +336,21 @@ fn pax_time(text: &str) -> Option<i128> {
     format!("{seconds}{fraction:0<9.9}").parse().ok()
 }
 
-/// A numeric field. Some writers leave one blank to mean zero.
-fn number<T: Default>(field: &[u8], parsed: std::io::Result<T>) -> Checked<T> {
-    if field.iter().all(|byte| matches!(byte, 0 | b' ')) {
-        return Ok(T::default());
-    }
-    parsed.map_err(|_| Defect::invalid("has a malformed number in its tar header"))
+/// A numeric field: octal with spaces or NULs around it, or after a set top bit a big-endian number
+/// in two's complement. Some writers leave one blank to mean zero.
+fn number(field: &[u8]) -> Checked<i64> {
+    let number = match field {
+        [first @ 0x80.., rest @ ..] => {
+            let signed = i128::from((first << 1) as i8 >> 1);
+            let whole = (rest.iter()).fold(signed, |sum, &byte| sum << 8 | i128::from(byte));
+            whole.try_into().ok()
+        }
+        _ => match until_nul(field.trim_with(|c| matches!(c, ' ' | '\0'))) {
+            [] => Some(0),
+            digits => (digits.to_str().ok()).and_then(|text| i64::from_str_radix(text, 8).ok()),
+        },
+    };
+    number.ok_or_else(|| Defect::invalid("has a malformed number in its tar header"))
 }
 
 /// The sum takes its own field as spaces. Old writers summed signed bytes.
@@ -304,5 +359,5 @@ fn has_right_checksum(header: &Header) -> bool {
     bytes[148..156].fill(b' ');
     let unsigned: i64 = bytes.iter().map(|&byte| i64::from(byte)).sum();
     let signed: i64 = bytes.iter().map(|&byte| i64::from(byte as i8)).sum();
-    (header.cksum()).is_ok_and(|sum| [unsigned, signed].contains(&sum.into()))
+    number(&header.as_old().cksum).is_ok_and(|sum| [unsigned, signed].contains(&sum))
 }

@@ -70,7 +70,7 @@ impl Rootfs {
         Ok(Self {
             listing: flat.listing,
             extents: flat.extents,
-            finding,
+            finding: finding.or(stack.broken_link),
         })
     }
 }
@@ -92,6 +92,8 @@ struct Stack {
     root: Names,
     leaves: Vec<Leaf>,
     spent: u64,
+    /// The first hard link that leads to no file.
+    broken_link: Option<Defect>,
 }
 
 impl Stack {
@@ -116,12 +118,17 @@ impl Stack {
                 _ if path.is_empty() => continue,
                 MemberKind::Whiteout | MemberKind::Opaque => continue,
                 MemberKind::Dir => Place::Dir(Box::new((attrs, Names::new()))),
-                MemberKind::Hardlink(target) => self.find_leaf(&target).ok_or_else(|| {
-                    let (path, target) = (Brief(&path), Brief(&target));
-                    Defect::invalid(format_args!(
-                        "'{path}' links to '{target}', which is no file"
-                    ))
-                })?,
+                MemberKind::Hardlink(target) => {
+                    let Some(place) = self.find_leaf(&target) else {
+                        let (path, target) = (Brief(&path), Brief(&target));
+                        self.broken_link.get_or_insert_with(|| {
+                            let cause = "which is no file, and is left out";
+                            Defect::invalid(format_args!("'{path}' links to '{target}', {cause}"))
+                        });
+                        continue;
+                    };
+                    place
+                }
                 _ => {
                     self.leaves.push((attrs, kind, layer));
                     Place::Leaf(self.leaves.len() - 1)
