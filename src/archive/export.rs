@@ -62,9 +62,10 @@ pub fn export(dir: &Path, file: &Path, options: &ExportOptions, job: &Job) -> Re
     let created_at = record::now()?;
     let output = Output::create(file, options.zstd)?;
 
+    let own_files = output.inodes()?;
     let scope = Scope {
         start: RelPath::root(),
-        skip: &|_, meta| output.staging.is(meta),
+        skip: &|_, meta| own_files.contains(&(meta.dev, meta.ino)),
         most: limits::ENTRIES.0 * if work.is_some() { 2 } else { 1 },
     };
     let mut capture = Capture::list(dir, &scope, job)?;

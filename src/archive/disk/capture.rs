@@ -355,7 +355,16 @@ fn read(mut file: File, size: u64, sink: &mut Sink<'_>) -> Result<u64> {
     Ok(checksum.digest())
 }
 
-/// The first extended attribute but the SELinux label, which belongs to the machine.
+/// Attributes that the system lists on every file, and that nobody can remove: the SELinux label,
+/// and NFSv4's view of the mode.
+const SYSTEM_XATTRS: [&[u8]; 4] = [
+    b"security.selinux",
+    b"system.nfs4_acl",
+    b"system.nfs4_dacl",
+    b"system.nfs4_sacl",
+];
+
+/// The first extended attribute that is not one of [`SYSTEM_XATTRS`].
 fn lost_xattr(list: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Result<Option<Box<[u8]>>> {
     let mut names = [0; 512];
     let size = match list(&mut names) {
@@ -364,11 +373,30 @@ fn lost_xattr(list: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Result<O
         size => size?,
     };
     let mut names = names[..size].split_str("\0");
-    let lost = names.find(|name| !matches!(*name, b"" | b"security.selinux"));
+    let lost = names.find(|name| !name.is_empty() && !SYSTEM_XATTRS.contains(name));
     Ok(lost.map(Into::into))
 }
 
 fn changed() -> Error {
     let message = "changed while it was being read; stop what is writing there and try again";
     Error::new(libc::EBUSY, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_acl_that_nfs_lists_on_every_file_is_not_the_users() {
+        let lost = |names: &[u8]| {
+            let list = |buffer: &mut [u8]| {
+                buffer[..names.len()].copy_from_slice(names);
+                Ok(names.len())
+            };
+            lost_xattr(list).unwrap()
+        };
+        assert_eq!(lost(b"system.nfs4_acl\0system.nfs4_dacl\0"), None);
+        let tagged = lost(b"system.nfs4_acl\0user.tag\0");
+        assert_eq!(tagged.as_deref(), Some(&b"user.tag"[..]));
+    }
 }

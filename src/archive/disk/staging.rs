@@ -83,11 +83,6 @@ impl Staging {
         Ok(tempfile::tempfile_in(parent_of(&self.target))?)
     }
 
-    /// Whether `meta` describes this very file or directory.
-    pub fn is(&self, meta: &Meta) -> bool {
-        (meta.dev, meta.ino) == self.inode
-    }
-
     /// Waits until all that was written is on the disk.
     pub fn flush(&self) -> Result<()> {
         match self.kind {
@@ -147,20 +142,24 @@ pub fn is_partial(name: &str) -> bool {
 fn create_private(path: &Path, kind: Kind) -> io::Result<File> {
     if kind == Kind::Dir {
         fs::DirBuilder::new().mode(0o700).create(path)?;
-        return open_itself(path);
+        return open_to_lock(path);
     }
     let mut options = File::options();
     options.write(true).create_new(true).mode(0o600).open(path)
 }
 
-fn open_itself(path: &Path) -> io::Result<File> {
-    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-    File::options().read(true).custom_flags(flags).open(path)
+/// Opens a file or directory so that it can be locked. NFS makes `flock` on a file a write lock,
+/// which needs a writable descriptor.
+fn open_to_lock(path: &Path) -> io::Result<File> {
+    let is_dir = path.symlink_metadata()?.is_dir();
+    let mut options = File::options();
+    options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    options.read(true).write(!is_dir).open(path)
 }
 
 /// Removes what a killed run left at `path`.
 fn clear(path: &Path) -> Result<()> {
-    match open_itself(path) {
+    match open_to_lock(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         left => {
             let left = left?;
@@ -198,7 +197,7 @@ fn remove(path: &Path) -> io::Result<()> {
     fs::remove_dir_all(path)
 }
 
-fn inode(metadata: &fs::Metadata) -> (u64, u64) {
+pub fn inode(metadata: &fs::Metadata) -> (u64, u64) {
     (metadata.dev(), metadata.ino())
 }
 

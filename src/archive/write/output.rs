@@ -14,7 +14,7 @@ use zstd::zstd_safe::CCtx;
 use super::batch::{BATCH, Batch, Destination};
 use super::pool::{Blob, Pool};
 use crate::archive::defect::Fault;
-use crate::archive::disk::staging::Staging;
+use crate::archive::disk::staging::{self, Staging};
 use crate::archive::format::decoder::Sink;
 use crate::archive::format::rows::Encoding;
 use crate::archive::{Job, space};
@@ -43,6 +43,14 @@ impl Output {
         let end = AtomicU64::new(0);
         let spool = file.map(|file| Spool { file, end });
         Ok(Self { staging, spool })
+    }
+
+    /// The inodes of the files that are being written, which may lie in the exported directory.
+    /// Even the spool has a name there on NFS, which renames an open file in place of deleting it.
+    pub fn inodes(&self) -> Result<Vec<(u64, u64)>> {
+        let spool = self.spool.iter().map(|spool| &spool.file);
+        let inode = |file: &File| Ok(staging::inode(&file.metadata()?));
+        spool.chain([&self.staging.handle]).map(inode).collect()
     }
 
     /// Writes the archive of `head`, once it is known to be valid, and gives its size.
