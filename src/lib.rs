@@ -52,8 +52,9 @@ mod workspace;
 
 mod mounts;
 
-pub mod archive;
 mod extract;
+
+pub mod archive;
 
 #[doc(hidden)]
 pub mod meaning;

@@ -40,24 +40,33 @@ impl<'a> Version<'a> {
     }
 }
 
-/// Writes the patch that turns `old` into `new`, or nothing if they are the same. `None` means that
-/// nothing is at `path`.
-///
-/// Content with a NUL byte gets one line that `git apply` ignores, so that the patches of other
-/// files around it still apply.
+/// Like [`write_exact`], but content with a NUL byte gets only one line. `git apply` ignores that
+/// line, so the patches of other files around it still apply.
 pub fn write(
     out: &mut dyn Write,
     path: &RelPath,
     old: Option<Version<'_>>,
     new: Option<Version<'_>>,
 ) -> io::Result<()> {
-    let [before, after] = [old, new].map(|side| side.map_or(&[][..], |side| side.content));
-    if old == new {
-        return Ok(());
-    }
+    let [before, after] = contents(old, new);
     if before != after && (before.contains(&0) || after.contains(&0)) {
         return writeln!(out, "Binary file {} differs", quoted("", path));
     }
+    write_exact(out, path, old, new)
+}
+
+/// Writes the patch that turns `old` into `new`, or nothing if they are the same. `None` means that
+/// nothing is at `path`. Binary content is written as lines too, as by `git diff --text`.
+pub fn write_exact(
+    out: &mut dyn Write,
+    path: &RelPath,
+    old: Option<Version<'_>>,
+    new: Option<Version<'_>>,
+) -> io::Result<()> {
+    if old == new {
+        return Ok(());
+    }
+    let [before, after] = contents(old, new);
     let (a, b) = (quoted("a/", path), quoted("b/", path));
     let modes = match (old.map(|old| old.mode), new.map(|new| new.mode)) {
         (None, Some(mode)) => format!("new file mode {mode:o}\n"),
@@ -65,8 +74,8 @@ pub fn write(
         (Some(from), Some(to)) if from != to => {
             // git has no patch between a file and a link, only a deletion and a creation.
             if [from, to].contains(&Version::SYMLINK) {
-                write(out, path, old, None)?;
-                return write(out, path, None, new);
+                write_exact(out, path, old, None)?;
+                return write_exact(out, path, None, new);
             }
             format!("old mode {from:o}\nnew mode {to:o}\n")
         }
@@ -85,6 +94,10 @@ pub fn write(
         writeln!(out, "{marker} {name}{end}")?;
     }
     write_hunks(out, before, after)
+}
+
+fn contents<'a>(old: Option<Version<'a>>, new: Option<Version<'a>>) -> [&'a [u8]; 2] {
+    [old, new].map(|side| side.map_or(&[][..], |side| side.content))
 }
 
 /// Writes only the hunks between two texts, with no file header.
@@ -154,7 +167,7 @@ mod tests {
 
     fn patch(name: &[u8], old: Option<Version<'_>>, new: Option<Version<'_>>) -> Vec<u8> {
         let mut patch = Vec::new();
-        write(&mut patch, &RelPath::new(name).unwrap(), old, new).unwrap();
+        write_exact(&mut patch, &RelPath::new(name).unwrap(), old, new).unwrap();
         patch
     }
 
@@ -169,7 +182,7 @@ mod tests {
     #[test]
     fn git_applies_each_kind_of_change_in_both_directions() {
         let link = |target| Some(Version::symlink(target));
-        let changes: [(&[u8], _, _); 10] = [
+        let changes: [(&[u8], _, _); 11] = [
             (b"made", None, text(b"a\n")),
             (b"with space/gone", text(b"a"), None),
             (b"returns", text(b"a\rb\r\nc\r"), text(b"a\rB\r\nc\r")),
@@ -178,6 +191,7 @@ mod tests {
             (b"mode", text(b"a\n"), Some(Version::file(b"a\n", 0o700))),
             (b"link", link(b"a"), link(b"b")),
             (b"type", text(b"a\n"), link(b"a")),
+            (b"binary", text(b"\0\n\xff\0"), text(b"\0\n\0")),
             (b"emptied", text(b"a\n"), text(b"")),
             (b"empty", None, text(b"")),
         ];
@@ -188,11 +202,13 @@ mod tests {
             all.extend(patch(name, old, new));
             old.inspect(|old| create(&place(name), old));
         }
-        all.extend(patch(b"binary", text(b"\0"), text(b"\0\0")));
+        let left_out = RelPath::new("left-out").unwrap();
+        write(&mut all, &left_out, text(b"\0"), text(b"\0\0")).unwrap();
 
         for reverse in [false, true] {
             let mut git = Command::new("git");
-            git.arg("apply").args(reverse.then_some("-R"));
+            git.args(["apply", "--whitespace=nowarn"])
+                .args(reverse.then_some("-R"));
             git.env("GIT_CONFIG_GLOBAL", "/dev/null");
             let mut git = git.current_dir(&dir).stdin(Stdio::piped()).spawn().unwrap();
             git.stdin.take().unwrap().write_all(&all).unwrap();

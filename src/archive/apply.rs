@@ -8,10 +8,10 @@ use super::diff::{self, Change, PathChange};
 use super::disk::capture::{Capture, Scope};
 use super::format::limits;
 use super::format::tree::Entry;
-use super::read::layout::{CONFIGURATION_FILE, CONTEXTS_DIR};
+use super::read::layout::{CONFIGURATION_FILE, CONTEXTS_DIR, PRIVATE_DIR};
 use super::work::edits::Edits;
 use super::work::record::Record;
-use super::work::{NEVER_STARTED, Work, items, parse_configuration, text};
+use super::work::{NEVER_STARTED, Work, checks, items, parse_configuration, text};
 use super::{Job, json};
 use crate::tree::Kind;
 use crate::{Error, RelPath, Result};
@@ -48,12 +48,20 @@ impl Pending {
         let active = work.pointed_at("active")?;
         let active = active.ok_or_else(|| Error::invalid(NEVER_STARTED))?;
         let desired = work.desired()?;
-        let scope = Scope::all_of(RelPath::root().join(CONTEXTS_DIR));
+        // An active context needs the private volume's databases.
+        let needed = [CONTEXTS_DIR, PRIVATE_DIR].map(|dir| RelPath::root().join(dir));
+        let scope = Scope {
+            skip: &|path, _| !needed.iter().any(|dir| path.starts_with(dir)),
+            ..Scope::all_of(RelPath::root())
+        };
         let mut capture = Capture::list(dir, &scope, job)?;
         capture.read_all(job)?;
         // Whether history may be rewritten is for the export to ask.
         let mut edits = Edits::new(&work, &capture, true);
+        edits.take_volume(PRIVATE_DIR)?;
         edits.take_contexts()?;
+        edits.head["activeContext"] = desired.key().into();
+        checks::manifest(&work, &edits.head)?;
 
         let row = items(&edits.head["contexts"]).find(|row| row["key"] == desired.key());
         let row = row.cloned().unwrap_or_default();

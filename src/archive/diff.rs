@@ -10,7 +10,8 @@ use super::format::listing::shown_path;
 use super::format::tree::{self, Content, Entry};
 use super::json::{Json, canonical};
 use super::read::layout::{
-    CONTEXT_LINKS, CONTEXTS_DIR, IMAGES_DIR, MANIFEST_FILE, SERVICES_DIR, context_name,
+    CONTEXT_LINKS, CONTEXTS_DIR, IMAGES_DIR, MANIFEST_FILE, SERVICES_DIR, WORKSPACE_DIR,
+    context_name,
 };
 use super::work::Work;
 use super::{Archive, Job};
@@ -177,7 +178,7 @@ impl Side {
     /// of a Work are numbers inside its container.
     fn narrow_to_workspace(&mut self) {
         if self.facts.take().is_some() {
-            self.top = RelPath::root().join("workspace");
+            self.top = RelPath::root().join(WORKSPACE_DIR);
             self.entries = below(&self.entries, &self.top);
         }
         for Entry { attrs, .. } in &mut self.entries {

@@ -7,15 +7,18 @@ use serde_json::{Value, json};
 
 use super::defect::Locate;
 use super::disk::capture::{Capture, Found, Scope};
-use super::format::limits;
-use super::format::tree;
+use super::format::tree::{self, Entry};
+use super::format::{image, limits};
+use super::json::Json;
+use super::read::layout::WORKSPACE_DIR;
+use super::secrets::{self, Secrets};
 use super::work::edits::Edits;
-use super::work::{Work, record};
+use super::work::{Work, items, record, text};
 use super::write::pool::Pool;
 use super::write::{Output, smallest_work};
 use super::{Archive, Job};
 use crate::escape::Escaped;
-use crate::tree::Kind;
+use crate::tree::{Kind, Tree};
 use crate::{Context, Digest, Error, RelPath, Result};
 
 /// How many of the paths that an archive cannot hold are named.
@@ -41,6 +44,10 @@ pub struct Exported {
     pub is_minimal: bool,
     /// Content that the user took out in one place and that is still in the archive.
     pub remnants: Vec<Remnant>,
+    /// What looks secret in it.
+    pub secrets: Secrets,
+    /// Why piwork would refuse it, for causes other than the user's edits.
+    pub refusals: Vec<String>,
 }
 
 /// The same bytes, gone from some paths and left at others.
@@ -73,8 +80,14 @@ pub fn export(dir: &Path, file: &Path, options: &ExportOptions, job: &Job) -> Re
         Some(work) => check_limits(&capture, work.trees().into_keys())?,
         None => check_limits(&capture, [RelPath::root()])?,
     }
-    capture.read_all(job)?;
+    capture.read_and_screen(job, |path| work.is_none() || secrets::is_searched(path))?;
     check_storable(&capture)?;
+    let mut secrets = Secrets::default();
+    secrets.add_capture(&capture);
+    if let Some(base) = &base {
+        secrets.add_base(base)?;
+    }
+    secrets.sort();
 
     let (mut head, pool, remnants);
     if let Some(work) = &work {
@@ -91,6 +104,7 @@ pub fn export(dir: &Path, file: &Path, options: &ExportOptions, job: &Job) -> Re
         head["createdAt"] = created_at.into();
     }
 
+    let refusals = refusals(&head, &pool)?;
     let size = output.write(&head, &pool, job)?;
     let (flushed, unchanged) = rayon::join(
         || output.staging.flush(),
@@ -102,7 +116,27 @@ pub fn export(dir: &Path, file: &Path, options: &ExportOptions, job: &Job) -> Re
         size,
         is_minimal: work.is_none() && base.is_none(),
         remnants,
+        secrets,
+        refusals,
     })
+}
+
+fn refusals(head: &Value, pool: &Pool<'_>) -> Result<Vec<String>> {
+    let mut refusals = Vec::new();
+    for row in items(&head["images"]) {
+        if items(&head["contexts"]).any(|context| context["imageKey"] == row["key"]) {
+            let config = pool.load(text(&row["config"]))?;
+            refusals.extend(image::refusal(text(&row["key"]), Json::parse(&config)?));
+        }
+    }
+    let secrets = items(&head["bindings"]["secrets"]).map(|secret| text(&secret["key"]));
+    refusals.extend(secrets.map(|key| {
+        format!(
+            "piwork refuses this archive, since it binds the secret {key}; take that out of \
+             secretRefs in each context of an imported copy, and export with --rewrite-contexts"
+        )
+    }));
+    Ok(refusals)
 }
 
 fn open_base(dir: &Path, is_work: bool, options: &ExportOptions) -> Result<Option<Archive>> {
@@ -114,7 +148,7 @@ fn open_base(dir: &Path, is_work: bool, options: &ExportOptions) -> Result<Optio
         return Ok(None);
     };
     if is_work {
-        let workspace = dir.join("workspace");
+        let workspace = dir.join(WORKSPACE_DIR);
         return Err(Error::invalid(format!(
             "an imported Work has its own contexts and images; leave out --base, or export {}",
             workspace.display()
@@ -195,7 +229,14 @@ fn around_workspace<'a>(
     let mut pool = Pool::default();
     base.inspect(|base| pool.add_archive(base));
     pool.add_capture(capture);
-    let entries = capture.entries();
+    let mut entries = capture.entries();
+    if let Some(base) = base {
+        // The agent owns the workspace, and must be able to write what is in it.
+        let owner = base.stat(&RelPath::root().join(WORKSPACE_DIR))?;
+        for Entry { attrs, .. } in &mut entries {
+            (attrs.uid, attrs.gid) = (owner.uid, owner.gid);
+        }
+    }
     let workspace = pool.add_tree(
         tree::write(&entries).within(|| "the list of files")?,
         &entries,

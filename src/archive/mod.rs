@@ -16,6 +16,8 @@ mod write;
 
 mod work;
 
+mod secrets;
+
 mod apply;
 mod diff;
 mod draft;
@@ -35,3 +37,4 @@ pub use job::Job;
 pub use read::Archive;
 pub use read::layout::IMAGES_DIR;
 pub use read::summary::Summary;
+pub use secrets::Secrets;

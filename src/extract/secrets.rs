@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use bstr::ByteSlice;
+use encoding_rs::Encoding;
 use regex::bytes::{Regex, RegexBuilder};
 
 use crate::RelPath;
@@ -53,6 +54,14 @@ const IN_CONTEXT: [(&str, &str); 3] = [
 const ENV_LINE: &str =
     r#"(?m)^[ \t]*(?:export[ \t]+)?([A-Za-z_]\w{0,63})[ \t]*=[ \t]*["']?([^\s"'#][^\r\n"']*)"#;
 
+/// In git's own files, whatever stands at these places is a credential.
+const GIT_CREDENTIAL: &str = r#"(?imx)
+      ://([\w%-]{20,})(?::[^\s/@]*)?@                         # a token as the user name
+    | ^[\ \t]*\w*(?:pass|password|token)[\ \t]*=[\ \t]*"?([^\s"]+)
+    | authorization:\ \w+\ ([^\s"]+)                          # http.extraHeader
+    | \bpassword[\ \t=]+([^\s";]+)                            # .netrc, or a helper's output
+"#;
+
 /// What documentation writes where a secret would go.
 const PLACEHOLDERS: [&str; 9] = [
     "xxxx",
@@ -71,6 +80,7 @@ struct Patterns {
     tokens: [Regex; TOKENS.len()],
     in_context: [Regex; IN_CONTEXT.len()],
     env_line: Regex,
+    git_credential: Regex,
 }
 
 static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
@@ -85,6 +95,7 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
         tokens: TOKENS.map(|(_, pattern)| compile(&format!("^(?:{pattern})"))),
         in_context: IN_CONTEXT.map(|(_, pattern)| compile(pattern)),
         env_line: compile(ENV_LINE),
+        git_credential: compile(GIT_CREDENTIAL),
     }
 });
 
@@ -107,6 +118,9 @@ pub fn find(path: &RelPath, text: &[u8], first_line: u64) -> Vec<Secret> {
         found.extend(env_values(text));
     }
     found.extend(in_context(text));
+    if is_git_file(path) {
+        found.extend(git_credentials(text));
+    }
     found.sort_by_key(|found| found.start);
 
     let (mut line, mut line_start, mut counted, mut covered) = (first_line, 0, 0, 0);
@@ -131,6 +145,81 @@ pub fn find(path: &RelPath, text: &[u8], first_line: u64) -> Vec<Secret> {
         });
     }
     secrets
+}
+
+/// Tells whether a file holds a secret, from pieces that may end anywhere.
+pub struct Screen<'a> {
+    path: &'a RelPath,
+    /// `None` until the first piece.
+    form: Option<Form>,
+    /// The end of the last piece, where a secret may have begun.
+    tail: Vec<u8>,
+    description: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+enum Form {
+    Bytes,
+    Marked(&'static Encoding),
+    /// Text is not to be expected in it.
+    Binary,
+}
+
+impl<'a> Screen<'a> {
+    /// More than it takes to recognise any secret.
+    const OVERLAP: usize = 4096;
+
+    /// Starts on the file at `path`.
+    pub fn new(path: &'a RelPath) -> Self {
+        Self {
+            path,
+            form: None,
+            tail: Vec::new(),
+            description: None,
+        }
+    }
+
+    /// Takes the next bytes of the file.
+    pub fn feed(&mut self, piece: &[u8]) {
+        let decoded;
+        let text = match *self.form.get_or_insert_with(|| Form::of(piece)) {
+            _ if self.description.is_some() => return,
+            Form::Binary => return,
+            Form::Bytes => piece,
+            Form::Marked(encoding) => {
+                decoded = encoding.decode(piece).0;
+                decoded.as_bytes()
+            }
+        };
+        let first = |text| find(self.path, text, 1).into_iter().next();
+        let mut secret = None;
+        if !self.tail.is_empty() {
+            self.tail.extend(&text[..text.len().min(Self::OVERLAP)]);
+            secret = first(&self.tail);
+        }
+        self.description = secret
+            .or_else(|| first(text))
+            .map(|found| found.description);
+        self.tail = text[text.len().saturating_sub(Self::OVERLAP)..].to_vec();
+    }
+
+    /// What the first secret seems to be.
+    pub fn finish(self) -> Option<String> {
+        self.description
+    }
+}
+
+impl Form {
+    fn of(start: &[u8]) -> Self {
+        // A database, or its log, stores text as it is.
+        let is_sqlite = matches!(start, [0x37, 0x7f, 0x06, 0x82 | 0x83, ..])
+            || start.starts_with(b"SQLite format 3\0");
+        match Encoding::for_bom(start) {
+            Some((encoding, _)) => Self::Marked(encoding),
+            None if !is_sqlite && start[..start.len().min(8192)].contains(&0) => Self::Binary,
+            None => Self::Bytes,
+        }
+    }
 }
 
 struct Found {
@@ -206,6 +295,24 @@ fn env_values(text: &[u8]) -> impl Iterator<Item = Found> {
     })
 }
 
+fn git_credentials(text: &[u8]) -> impl Iterator<Item = Found> {
+    (PATTERNS.git_credential.captures_iter(text)).filter_map(|found| {
+        let value = found.iter().skip(1).flatten().next()?;
+        (!value.as_bytes().starts_with(b"$") && !is_placeholder(value.as_bytes()))
+            .then(|| Found::new(value, "git credential: ********".into()))
+    })
+}
+
+/// Whether git takes its configuration or credentials from a file at this path.
+pub fn is_git_file(path: &RelPath) -> bool {
+    let in_repository = || path.names().any(|name| name.ends_with(b".git"));
+    match path.name() {
+        b".gitconfig" | b".gitmodules" | b".git-credentials" | b".netrc" | b"_netrc" => true,
+        b"config" | b"config.worktree" | b"credentials" => in_repository(),
+        _ => false,
+    }
+}
+
 /// `.env`, `.env.local`, `.envrc`, `prod.env` and their backups, but not the templates for them.
 fn is_env_file(name: &[u8]) -> bool {
     let is_template = ["example", "sample", "template"]
@@ -272,6 +379,39 @@ mod tests {
         let text = "# note\nexport DB='plain words'\r\nPORT=8080\nEMPTY=\nKEY=<yours>\n";
         assert_eq!(found(".env.local", text), ["2:12:.env value: DB=********"]);
         assert!(found(".env.example", text).is_empty());
+    }
+
+    #[test]
+    fn gits_files_give_away_any_credential() {
+        let text = "[remote \"a\"]\n\turl = https://0123456789abcdef0123@host/a.git\n\
+                    \turl = https://me@host/a.git\n\tsmtpPass = plain\n\
+                    \textraheader = AUTHORIZATION: basic eC1hY2Nlc3MtdG9rZW46MTIz\n\
+                    \thelper = \"!echo password=$TOKEN\"\n";
+        let expected = [
+            "2:16:git credential: ********",
+            "4:13:git credential: ********",
+            "5:37:git credential: ********",
+        ];
+        assert_eq!(found(".git/modules/a/config", text), expected);
+        assert_eq!(found("app/config", text), [""; 0]);
+        assert_eq!(found(".netrc", "machine a login b password c").len(), 1);
+    }
+
+    #[test]
+    fn a_screen_sees_across_pieces_and_encodings() {
+        let screened = |name: &str, pieces: &[&[u8]]| {
+            let path = RelPath::new(name).unwrap();
+            let mut screen = Screen::new(&path);
+            pieces.iter().for_each(|piece| screen.feed(piece));
+            screen.finish().is_some()
+        };
+        let rest = "a1B2".repeat(9);
+        assert!(screened("a", &[b"key gh", format!("p_{rest}").as_bytes()]));
+        assert!(screened(".env", &[b"\xff\xfeA\0=\0b\0"]));
+        assert!(screened(".env", &[b"\xef\xbb\xbfA=b"]));
+        let token = format!("ghp_{rest}");
+        assert!(screened("db", &[b"SQLite format 3\0", token.as_bytes()]));
+        assert!(!screened("a.png", &[b"\0", token.as_bytes()]));
     }
 
     #[test]

@@ -87,6 +87,9 @@ pub struct Work {
     pub layers: Vec<Vec<u8>>,
     pub context: &'static str,
     pub zstd: bool,
+    /// If set, a second context is desired, with an image of its own. These are the history
+    /// schemas in the labels of the two images.
+    pub schemas: Option<[&'static str; 2]>,
 }
 
 /// An archive before it is joined up.
@@ -138,6 +141,7 @@ impl Work {
             layers: vec![Layer::new().file("etc/os-release", "ID=test\n").finish()],
             context: "c-000001",
             zstd: false,
+            schemas: None,
         }
     }
 
@@ -178,18 +182,47 @@ impl Work {
         let layers = self.layers.iter().map(|l| blobs.add(&l[..], "image-layer"));
         let layers: Vec<_> = layers.collect();
         let ids: Vec<_> = layers.iter().map(|hex| format!("sha256:{hex}")).collect();
-        let config = json!({
-            "os": "linux", "architecture": "amd64", "rootfs": {"type": "layers", "diff_ids": ids},
-        });
-        let config = blobs.add(canonical(config), "image-config");
+        let schemas = self
+            .schemas
+            .map_or(vec![None], |both| both.map(Some).into());
+        let mut images = Vec::new();
+        for (number, schema) in (1..).zip(schemas) {
+            let mut config = json!({
+                "os": "linux", "architecture": "amd64",
+                "rootfs": {"type": "layers", "diff_ids": ids},
+            });
+            if let Some(schema) = schema {
+                config["config"] = json!({"Labels": {"io.piwork.work-history.schema": schema}});
+            }
+            let config = blobs.add(canonical(config), "image-config");
+            images.push(json!({
+                "key": format!("i-00000{number}"), "imageId": format!("sha256:{config}"),
+                "platform": platform, "config": config, "layers": layers,
+            }));
+        }
+        let package = self.package_digest();
+        let keys = &[self.context, "c-000009"][..images.len()];
+        let (mut contexts, mut revisions, mut identities) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, key) in keys.iter().enumerate() {
+            contexts.push(json!({
+                "key": key, "createdAt": TIME, "imageKey": images[index]["key"],
+                "skillsTree": blobs.add_tree(&self.skills),
+                "agentsBlob": blobs.add(&self.agents[..], "file"),
+                "packageBindings": [{"name": "@acme/tools", "artifactKey": package}],
+                "configuration": configuration(),
+            }));
+            revisions.push(json!({"revision": 4 + index, "contextKey": key}));
+            identities.push(json!({"sourceId": format!("context-of-fixture-{index}"), "key": key}));
+        }
+        let uses =
+            (keys.iter()).map(|key| json!({"contextKey": key, "serverId": "wiki", "key": null}));
         let control = json!({
             "version": 1, "work": {"name": "team", "createdAt": TIME},
-            "configurationRevisions": [{"revision": 4, "contextKey": self.context}],
-            "operations": [], "idempotency": [],
+            "configurationRevisions": revisions, "operations": [], "idempotency": [],
         });
         let map = json!({
             "version": 1, "sourceWorkId": "work-of-the-fixture", "operations": [],
-            "contexts": [{"sourceId": "context-of-the-fixture", "key": self.context}],
+            "contexts": identities,
             "services": [{"sourceId": "service-of-the-fixture", "key": "s-000001"}],
         });
         let reservation = |kind, key| {
@@ -198,7 +231,6 @@ impl Work {
                 "desiredMemoryBytes": 1 << 27, "serviceSlots": 1, "volumeSlots": 1,
             })
         };
-        let package = self.package_digest();
         json!({
             "formatVersion": 1 + u8::from(self.zstd), "snapshotKind": "cold-full",
             "createdAt": TIME, "sourceName": "team",
@@ -206,31 +238,18 @@ impl Work {
                 "os": "linux", "architecture": "amd64", "variant": null, "agentProtocol": "v2",
                 "workHistorySchema": 5, "storageLayout": 2, "piPackageContract": 1,
             },
-            "activeContext": self.context, "desiredContext": self.context,
-            "contexts": [{
-                "key": self.context, "createdAt": TIME, "imageKey": "i-000001",
-                "skillsTree": blobs.add_tree(&self.skills),
-                "agentsBlob": blobs.add(&self.agents[..], "file"),
-                "packageBindings": [{"name": "@acme/tools", "artifactKey": package}],
-                "configuration": configuration(),
-            }],
+            "activeContext": self.context, "desiredContext": keys.last(), "contexts": contexts,
             "piPackageArtifacts": [artifact(&package, &blobs.add_tree(&self.package))],
             "services": [service()],
             "quotaReservations": [reservation("agent", "agentd"), reservation("service", "s-000001")],
-            "images": [{
-                "key": "i-000001", "imageId": format!("sha256:{config}"), "platform": platform,
-                "config": config, "layers": layers,
-            }],
+            "images": images,
             "volumes": [
                 {"role": "agent-private", "tree": blobs.add_tree(&self.private), "serviceRefKeys": []},
                 {"role": "workspace", "tree": blobs.add_tree(&self.workspace), "serviceRefKeys": []},
             ],
             "bindings": {
                 "models": [{"key": "m-000001", "provider": "acme", "model": "large", "baseUrl": null}],
-                "secrets": [{
-                    "key": "k-000001",
-                    "uses": [{"contextKey": self.context, "serverId": "wiki", "key": null}],
-                }],
+                "secrets": [{"key": "k-000001", "uses": uses.collect::<Value>()}],
             },
             "history": {
                 "control": blobs.add(canonical(control), "control-history"),

@@ -42,7 +42,7 @@ fn json_has_piworks_members_in_order() {
 #[test]
 fn missing_agent_labels_are_a_note() {
     let ran = Sandbox::with_archive(Work::new().bytes()).workfs(&["inspect", "a.work"]);
-    assert_says(&ran.stderr, &["note: image i-000001 lacks"]);
+    assert_says(&ran.stderr, &["note: piwork refuses", "i-000001 lacks"]);
     assert_says(&ran.ok(), &["team", "acme/large", "@acme/tools 2.0.0"]);
 }
 

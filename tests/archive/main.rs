@@ -13,5 +13,6 @@ mod inspect;
 mod interruptions;
 mod layers;
 mod mounted;
+mod piwork;
 mod properties;
 mod reading;

@@ -17,11 +17,12 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::archive::Job;
 use crate::archive::defect::Fault;
-use crate::archive::format::decoder::Sink;
+use crate::archive::format::decoder::{Sink, gather};
 use crate::archive::format::limits;
 use crate::archive::format::listing::Attrs;
 use crate::archive::format::tree::{Content, Entry};
 use crate::escape::Escaped;
+use crate::extract::secrets::Screen;
 use crate::tree::{DirTree, Kind, Meta, Tree, proc_path};
 use crate::{Context, Error, Hasher, RelPath, Result};
 
@@ -39,6 +40,8 @@ pub struct Found {
     checksum: u64,
     /// An extended attribute that an archive would lose.
     pub xattr: Option<Box<[u8]>>,
+    /// The kind of credential that a file seems to hold, if it was searched for one.
+    pub secret: Option<String>,
 }
 
 impl Found {
@@ -49,6 +52,7 @@ impl Found {
             target: Vec::new(),
             checksum: 0,
             xattr: None,
+            secret: None,
         }
     }
 
@@ -149,6 +153,15 @@ impl Capture {
 
     /// Reads each file's digest, each symlink's target and everything's extended attributes.
     pub fn read_all(&mut self, job: &Job) -> Result<()> {
+        self.read_and_screen(job, |_| false)
+    }
+
+    /// The same, and in that one pass looks for secrets in each file that `is_searched`.
+    pub fn read_and_screen(
+        &mut self,
+        job: &Job,
+        is_searched: impl Fn(&RelPath) -> bool + Sync,
+    ) -> Result<()> {
         let mut first_names = HashMap::new();
         let first_name = |(index, found): (usize, &Found)| match found.shared_inode() {
             Some(inode) => *first_names.entry(inode).or_insert(index),
@@ -163,18 +176,19 @@ impl Capture {
         (found.par_iter_mut().enumerate().with_max_len(64))
             .filter(|(index, _)| first[*index] == *index)
             .try_for_each(|(_, found)| {
-                let examined = self.examine(found, job);
+                let examined = self.examine(found, is_searched(&found.path), job);
                 examined.with_context(|| self.shown(&found.path))
             })?;
         for (index, first) in first.into_iter().enumerate().filter(|(a, b)| a != b) {
             found[index].meta.digest = found[first].meta.digest;
             found[index].checksum = found[first].checksum;
+            found[index].secret = found[first].secret.clone();
         }
         self.found = found;
         Ok(())
     }
 
-    fn examine(&self, found: &mut Found, job: &Job) -> Result<()> {
+    fn examine(&self, found: &mut Found, is_searched: bool, job: &Job) -> Result<()> {
         if found.meta.kind == Kind::Symlink {
             found.target = self.dir.read_link(&found.path)?;
             let parent = found.path.parent().unwrap_or_default();
@@ -188,11 +202,14 @@ impl Capture {
             found.xattr = lost_xattr(|names| rustix::fs::flistxattr(file.as_fd(), names))?;
             if found.meta.kind == Kind::File {
                 let mut hasher = Hasher::default();
+                let mut screen = is_searched.then(|| Screen::new(&found.path));
                 found.checksum = read(file, found.meta.size, &mut |piece| {
                     hasher.update(piece);
+                    screen.iter_mut().for_each(|screen| screen.feed(piece));
                     Ok(job.advance(piece.len())?)
                 })?;
                 found.meta.digest = Some(hasher.finish());
+                found.secret = screen.and_then(Screen::finish);
             }
         }
         Ok(())
@@ -225,12 +242,13 @@ impl Capture {
 
     /// The content of a file that is known to be small.
     pub fn load(&self, found: &Found) -> Result<Vec<u8>> {
-        let mut content = Vec::new();
-        self.reread(found, &mut |piece| {
-            content.extend_from_slice(piece);
-            Ok(())
-        })?;
-        Ok(content)
+        Ok(gather(|sink| self.reread(found, sink))?)
+    }
+
+    /// The same for the file at `path`.
+    pub fn load_at(&self, path: &RelPath) -> Result<Vec<u8>> {
+        let found = self.file(path).ok_or_else(Error::not_found);
+        self.load(found.with_context(|| self.shown(path))?)
     }
 
     /// Fails if anything was added, removed or changed since the entries were listed.
@@ -266,6 +284,11 @@ impl Capture {
 
     pub fn position(&self, path: &RelPath) -> Option<usize> {
         (self.found.binary_search_by(|found| found.path.cmp(path))).ok()
+    }
+
+    /// The regular file at `path`, if there is one.
+    pub fn file(&self, path: &RelPath) -> Option<&Found> {
+        Some(&self.found[self.position(path)?]).filter(|found| found.meta.kind == Kind::File)
     }
 
     /// Where in [`Capture::found`] the entries below `dir` are.

@@ -15,7 +15,7 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::archive::format::listing::shown_name;
 use crate::tick::ticking;
-use crate::tree::{DirTree, Kind, Meta, Tree};
+use crate::tree::{DirTree, Kind, Tree};
 use crate::{Context, Error, RelPath, Result};
 
 const SUFFIX: &str = ".workfs-partial";

@@ -11,6 +11,16 @@ use crate::archive::defect::{Checked, Defect, Fault, Locate, require};
 /// Receives content piece by piece.
 pub type Sink<'a> = dyn FnMut(&[u8]) -> Result<(), Fault> + 'a;
 
+/// All that `stream` passes to its sink, in one piece.
+pub fn gather(stream: impl FnOnce(&mut Sink<'_>) -> Result<(), Fault>) -> Result<Vec<u8>, Fault> {
+    let mut content = Vec::new();
+    stream(&mut |piece| {
+        content.extend_from_slice(piece);
+        Ok(())
+    })?;
+    Ok(content)
+}
+
 /// Setting up a zstd context costs more than decoding a small blob, so a few are kept.
 static IDLE: Mutex<Vec<Zstd>> = Mutex::new(Vec::new());
 const MAX_IDLE: usize = 4;

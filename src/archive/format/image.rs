@@ -11,6 +11,9 @@ const AGENT_LABELS: [(&str, &str); 3] = [
     ("io.piwork.service-mcp.contract", "1"),
 ];
 
+/// The version of the history database that an agent image reads and writes.
+pub const HISTORY_SCHEMA_LABEL: &str = "io.piwork.work-history.schema";
+
 /// Checks `config` against the image's row in the manifest.
 pub fn check_config(image: Json<'_>, config: Json<'_>) -> Checked {
     same_platform(config, image.get("platform"))?;
@@ -43,7 +46,14 @@ pub fn check_config(image: Json<'_>, config: Json<'_>) -> Checked {
     Ok(())
 }
 
-pub fn has_agent_labels(config: Json<'_>) -> bool {
+/// Why piwork would refuse a Work whose agent runs in the image `key`, if it would.
+pub fn refusal(key: &str, config: Json<'_>) -> Option<String> {
     let labels = config.get("config").get("Labels");
-    (AGENT_LABELS.iter()).all(|(name, value)| labels.get(name).str() == *value)
+    let has_labels = (AGENT_LABELS.iter()).all(|(name, value)| labels.get(name).str() == *value);
+    (!has_labels).then(|| {
+        format!(
+            "piwork refuses this archive, since image {key} lacks its agent labels; export the \
+             workspace with --base and an archive that piwork wrote"
+        )
+    })
 }

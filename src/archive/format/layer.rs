@@ -172,13 +172,7 @@ impl Scanner {
         member.within(|| format!("'{}'", Brief(&name))).map(Some)
     }
 
-    fn member(
-        &mut self,
-        header: &Header,
-        name: &[u8],
-        size: u64,
-        given: Pax,
-    ) -> Checked<Member> {
+    fn member(&mut self, header: &Header, name: &[u8], size: u64, given: Pax) -> Checked<Member> {
         let fields = header.as_old();
         let link = || (given.link).or_else(|| header.link_name_bytes().map(Into::into));
         let sparse = header.as_gnu().filter(|_| fields.linkflag == *b"S");
@@ -340,7 +334,7 @@ fn pax_time(text: &str) -> Option<i128> {
 /// in two's complement. Some writers leave one blank to mean zero.
 fn number(field: &[u8]) -> Checked<i64> {
     let number = match field {
-        [first @ 0x80.., rest @ ..] => {
+        [first @ 0x80..=0xff, rest @ ..] => {
             let signed = i128::from((first << 1) as i8 >> 1);
             let whole = (rest.iter()).fold(signed, |sum, &byte| sum << 8 | i128::from(byte));
             whole.try_into().ok()

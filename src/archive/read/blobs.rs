@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::cache::{Cache, Proven, Spill};
 use crate::archive::defect::{Defect, Fault, Locate, require};
-use crate::archive::format::decoder::{Decoder, Sink};
+use crate::archive::format::decoder::{Decoder, Sink, gather};
 use crate::archive::format::manifest::{Header, Manifest};
 use crate::archive::format::rows::{Kinds, Row};
 use crate::{Digest, Error};
@@ -134,12 +134,7 @@ impl Blobs {
     pub fn load(&self, blob: u32) -> Result<Vec<u8>, Fault> {
         let row = self.row(blob);
         if row.is_compressed() {
-            let mut content = Vec::with_capacity(row.size as usize);
-            self.stream(blob, &mut |piece| {
-                content.extend_from_slice(piece);
-                Ok(())
-            })?;
-            return Ok(content);
+            return gather(|sink| self.stream(blob, sink));
         }
         self.guarded(blob, |row| {
             let content = self.stored(row)?;

@@ -15,6 +15,8 @@ use crate::archive::json::{self, Json};
 
 /// The directory of the container images. Entering an image's `rootfs/` reads all its layers.
 pub const IMAGES_DIR: &str = "images";
+pub const WORKSPACE_DIR: &str = "workspace";
+pub const PRIVATE_DIR: &str = "agent-private";
 pub const MANIFEST_FILE: &str = "manifest.json";
 pub const CONTEXTS_DIR: &str = "contexts";
 pub const SERVICES_DIR: &str = "services";

@@ -71,11 +71,7 @@ impl Archive {
             let text = self.blobs.load(blob).within(place)?;
             let config = Json::parse(&text).within(place)?;
             image::check_config(row, config).within(place)?;
-            if is_agent && !image::has_agent_labels(config) {
-                notes.push(format!(
-                    "image {key} lacks piwork's agent labels, so piwork will not run this Work"
-                ));
-            }
+            notes.extend(image::refusal(&key, config).filter(|_| is_agent));
         }
         Ok(())
     }

@@ -3,12 +3,12 @@
 //! Where the disk still holds what an import made of a recorded value, the recorded value is
 //! given back. Anything else on the disk is the user's edit.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::record::Record;
 use crate::archive::disk::capture::{Capture, Found, first_difference, link_names};
 use crate::archive::disk::restore::{InexactTimes, LONGEST_TARGET, live_mode};
-use crate::archive::format::listing::shown_path;
+use crate::archive::format::listing::{Attrs, shown_path};
 use crate::archive::format::tree::{self, Content, Entry, split};
 use crate::{RelPath, Result};
 
@@ -18,12 +18,16 @@ pub struct Baseline {
     pub entries: Vec<Entry>,
     /// The index of each entry, by the path that it has on disk.
     on_disk: HashMap<RelPath, usize>,
-    stand_in: Option<(u32, u32)>,
+    owners_restored: bool,
+    /// The user and group who imported the Work.
+    importer: (u32, u32),
+    /// The users who own something in the tree.
+    users: HashSet<u32>,
     inexact_times: InexactTimes,
 }
 
 impl Baseline {
-    pub fn new(record: &Record, digest: &str, stand_in: Option<(u32, u32)>) -> Result<Self> {
+    pub fn new(record: &Record, digest: &str, importer: (u32, u32)) -> Result<Self> {
         let text = record.tree(digest)?;
         let entries = tree::parse_entries(&text)?;
         let paths = entries.iter().map(|entry| shown_path(&entry.path));
@@ -33,9 +37,11 @@ impl Baseline {
             inexact_times: times
                 .filter_map(|(wanted, got)| Some((wanted.parse().ok()?, got.parse().ok()?)))
                 .collect(),
+            users: entries.iter().map(|entry| entry.attrs.uid).collect(),
+            owners_restored: record.owners_restored,
+            importer,
             text,
             entries,
-            stand_in,
         })
     }
 
@@ -83,19 +89,11 @@ impl Baseline {
         let kind = std::mem::discriminant(&now.content);
         let recorded = recorded.filter(|then| std::mem::discriminant(&then.content) == kind);
 
-        // A new entry takes after its directory, so that the agent can still write to it.
-        if let (Some((uid, gid)), Some(model)) = (self.stand_in, recorded.or(parent)) {
-            if now.attrs.uid == uid {
-                now.attrs.uid = model.attrs.uid;
-            }
-            if now.attrs.gid == gid {
-                now.attrs.gid = model.attrs.gid;
-            }
-        }
+        (now.attrs.uid, now.attrs.gid) = self.owner(now.attrs, recorded);
         let Some(then) = recorded else {
             return (now, false);
         };
-        if now.attrs.mode == live_mode(then.attrs.mode, found.meta.kind, self.stand_in.is_none()) {
+        if now.attrs.mode == live_mode(then.attrs.mode, found.meta.kind, self.owners_restored) {
             now.attrs.mode = then.attrs.mode;
         }
         if self.inexact_times.get(&then.attrs.mtime_ns) == Some(&now.attrs.mtime_ns) {
@@ -109,11 +107,33 @@ impl Baseline {
         (now, true)
     }
 
-    /// The first path at which `now` differs in more than its time or its links.
+    /// The user and group to record for an entry that has `now` on disk.
+    fn owner(&self, now: Attrs, recorded: Option<&Entry>) -> (u32, u32) {
+        let (user, group) = self.importer;
+        let is_from_the_work =
+            self.owners_restored && now.uid != user && self.users.contains(&now.uid);
+        // Editors save a file as a new one of their user's. `chown` leaves the time alone.
+        let is_replaced =
+            |then: Attrs| now.uid != then.uid && (now.uid == user || now.mtime_ns != then.mtime_ns);
+        match recorded.map(|entry| entry.attrs) {
+            // It was moved or copied within the tree.
+            None if is_from_the_work => (now.uid, now.gid),
+            // The agent owns the root of the tree, and must be able to write what was added.
+            None => (self.entries[0].attrs.uid, self.entries[0].attrs.gid),
+            Some(then) if !self.owners_restored => (
+                if now.uid == user { then.uid } else { now.uid },
+                if now.gid == group { then.gid } else { now.gid },
+            ),
+            Some(then) if !is_from_the_work && is_replaced(then) => (then.uid, then.gid),
+            Some(_) => (now.uid, now.gid),
+        }
+    }
+
+    /// The first path at which `now` differs in more than its time, links or owner. piwork gives a
+    /// context's files to its own user.
     pub fn first_edit(&self, now: &[Entry]) -> Option<RelPath> {
-        let essence = |entry: &Entry| (entry.attrs.uid, entry.attrs.gid, entry.attrs.mode);
         let is_same = |then: &Entry, now: &Entry| {
-            then.content == now.content && essence(then) == essence(now)
+            then.content == now.content && then.attrs.mode == now.attrs.mode
         };
         first_difference(&self.entries, now, |entry| &entry.path, is_same).cloned()
     }

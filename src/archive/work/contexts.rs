@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::checks::skills::Skills;
 use super::edits::Edits;
 use super::{KnownContext, fixed, items, text};
 use crate::archive::defect::{Checked, Locate};
 use crate::archive::disk::capture::Found;
 use crate::archive::format::fields::CONFIGURATION;
-use crate::archive::format::tree::Content;
+use crate::archive::format::tree::{Content, Entry};
 use crate::archive::format::{limits, references};
 use crate::archive::json::Json;
 use crate::archive::read::layout::{
@@ -83,7 +84,7 @@ impl<'a> Edits<'a> {
             row["configuration"] = configuration;
         }
 
-        row["skillsTree"] = json!(self.take_skills(context)?);
+        row["skillsTree"] = json!(self.take_skills(context, &row["configuration"])?);
         row["packageBindings"] = self.take_packages(context, &row["configuration"])?;
         Ok(row)
     }
@@ -100,24 +101,28 @@ impl<'a> Edits<'a> {
         )))
     }
 
-    fn take_skills(&mut self, context: &KnownContext<'_>) -> Result<Digest> {
+    fn take_skills(&mut self, context: &KnownContext<'_>, configuration: &Value) -> Result<Digest> {
         let dir = context.dir.join(SKILLS_DIR);
         self.claim_tree(&dir)?;
         let baseline = self.work.baseline(&context.row["skillsTree"])?;
         let mut now = baseline.entries_now(self.capture, &dir);
-        let Some(edited) = baseline.first_edit(&now) else {
-            return Ok(self.pool.add_tree(baseline.text, &baseline.entries));
-        };
-        self.allow_edit(context, &dir.join(edited))?;
-        for entry in &mut now {
-            entry.link = None;
-            if let Content::Symlink(_) = entry.content {
-                let path = self.capture.shown(&dir.join(&entry.path));
+        let edited = baseline.first_edit(&now);
+        if let Some(edited) = &edited {
+            self.allow_edit(context, &dir.join(edited))?;
+            let is_symlink = |entry: &&Entry| matches!(entry.content, Content::Symlink(_));
+            if let Some(link) = now.iter().find(is_symlink) {
+                let path = self.capture.shown(&dir.join(&link.path));
                 return Err(Error::invalid(format!(
                     "{path} is a symlink, which piwork refuses in a skill; put a copy there"
                 )));
             }
         }
+        let before = Skills::new(&context.row["configuration"], &baseline.entries);
+        Skills::new(configuration, &now).check(&before, self.capture, &dir)?;
+        if edited.is_none() {
+            return Ok(self.pool.add_tree(baseline.text, &baseline.entries));
+        }
+        now.iter_mut().for_each(|entry| entry.link = None);
         // What a draft replaces is meant to stay in the context that it was copied from.
         let then = if context.editable {
             &[]

@@ -5,13 +5,17 @@
 
 use serde_json::{Value, json};
 
+use super::checks::{self, conversations::PrivateVolume};
 use super::{Work, fixed, is_bookkeeping, items, text};
 use crate::archive::defect::Locate;
 use crate::archive::disk::capture::{Capture, Found};
 use crate::archive::format::history;
 use crate::archive::format::tree::{self, Content, Entry};
+use crate::archive::format::values::VOLUME_ROLES;
 use crate::archive::json::{Json, canonical};
-use crate::archive::read::layout::{CONTEXTS_DIR, CONTROL_FILE, IDENTITY_MAP_FILE, Item};
+use crate::archive::read::layout::{
+    CONTEXTS_DIR, CONTROL_FILE, IDENTITY_MAP_FILE, Item, MANIFEST_FILE, PRIVATE_DIR,
+};
 use crate::archive::write::pool::Pool;
 use crate::tree::Kind;
 use crate::{Digest, Error, RelPath, Result};
@@ -49,14 +53,12 @@ impl<'a> Edits<'a> {
 
     /// Takes in the whole Work.
     pub fn take_all(&mut self) -> Result<()> {
-        let (root, work) = (RelPath::root(), self.work);
-
         self.take_fixed_files()?;
-        for (index, volume) in items(&work.head["volumes"]).enumerate() {
-            let dir = root.join(text(&volume["role"]));
-            self.head["volumes"][index]["tree"] = json!(self.take_volume(&dir, &volume["tree"])?);
+        for role in VOLUME_ROLES {
+            self.take_volume(role)?;
         }
         self.take_contexts()?;
+        checks::manifest(self.work, &self.head)?;
         self.record_drafts()
     }
 
@@ -82,14 +84,30 @@ impl<'a> Edits<'a> {
         Ok(())
     }
 
-    fn take_volume(&mut self, dir: &RelPath, digest: &Value) -> Result<Digest> {
-        self.claim_tree(dir)?;
-        let baseline = self.work.baseline(digest)?;
-        let now = baseline.entries_now(self.capture, dir);
-        if now == baseline.entries {
-            return Ok(self.pool.add_tree(baseline.text, &now));
+    /// Takes in the volume whose directory is `role`.
+    pub fn take_volume(&mut self, role: &str) -> Result<()> {
+        let (work, dir) = (self.work, RelPath::root().join(role));
+        let index = items(&work.head["volumes"]).position(|volume| volume["role"] == role);
+        let index = index.ok_or_else(|| fixed(MANIFEST_FILE, "changed"))?;
+        self.claim_tree(&dir)?;
+        let baseline = work.baseline(&work.head["volumes"][index]["tree"])?;
+        let (then, now) = (&baseline.entries, &baseline.entries_now(self.capture, &dir));
+        if now == then {
+            self.pool.add_tree(baseline.text, now);
+            return Ok(());
         }
-        self.add_edited_tree(dir, &baseline.entries, &now)
+        if role == PRIVATE_DIR {
+            let (capture, dir) = (self.capture, &dir);
+            PrivateVolume {
+                capture,
+                dir,
+                then,
+                now,
+            }
+            .check(&work.head)?;
+        }
+        self.head["volumes"][index]["tree"] = json!(self.add_edited_tree(&dir, then, now)?);
+        Ok(())
     }
 
     pub(super) fn add_edited_tree(

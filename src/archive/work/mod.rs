@@ -1,6 +1,7 @@
 //! An imported Work: a directory in the mounted layout, with a record of what it was made from.
 
 mod baseline;
+pub mod checks;
 mod contexts;
 pub mod edits;
 pub mod record;
@@ -35,8 +36,8 @@ pub struct Work {
     pub places: Vec<(RelPath, Item)>,
     /// The imported manifest without `blobs`, ready to be changed.
     pub head: Value,
-    /// The user and group that stand in for the owners which could not be restored.
-    stand_in: Option<(u32, u32)>,
+    /// The user and group who imported it, and who own the files if their owners were not restored.
+    importer: (u32, u32),
     handle: File,
 }
 
@@ -82,7 +83,7 @@ impl Work {
             path: path.to_owned(),
             places: layout::items(&manifest)?,
             head: manifest.json().to_value(),
-            stand_in: (!record.owners_restored).then(|| (owner.uid(), owner.gid())),
+            importer: (owner.uid(), owner.gid()),
             handle: File::open(path)?,
             manifest,
             record,
@@ -177,7 +178,7 @@ impl Work {
     }
 
     fn baseline(&self, digest: &Value) -> Result<Baseline> {
-        Baseline::new(&self.record, text(digest), self.stand_in)
+        Baseline::new(&self.record, text(digest), self.importer)
             .context(self.path.join(RECORD_FILE).display())
     }
 

@@ -9,7 +9,7 @@ use crate::Digest;
 use crate::archive::Archive;
 use crate::archive::defect::{Checked, Defect, Fault};
 use crate::archive::disk::capture::{Capture, Found};
-use crate::archive::format::decoder::Sink;
+use crate::archive::format::decoder::{Sink, gather};
 use crate::archive::format::listing::Body;
 use crate::archive::format::manifest::Manifest;
 use crate::archive::format::rows::{Kinds, Row};
@@ -98,12 +98,11 @@ impl<'a> Pool<'a> {
         }
     }
 
-    /// The content of a blob that was added as bytes or as a tree.
-    pub fn load(&self, hex: &str) -> Checked<Vec<u8>> {
-        match Digest::from_hex(hex).and_then(|digest| self.sources.get(&digest)) {
-            Some(Source::Memory(content)) => Ok(content.clone()),
-            _ => Err(lacking(hex)),
-        }
+    /// The content of a blob that is known to be small.
+    pub fn load(&self, hex: &str) -> Result<Vec<u8>, Fault> {
+        let source = Digest::from_hex(hex).and_then(|digest| self.sources.get(&digest));
+        let source = source.ok_or_else(|| lacking(hex))?;
+        gather(|sink| source.stream(sink))
     }
 
     /// The blobs that `head`, a manifest without `blobs`, reaches: in order, each with exactly the

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use serde_json::Value;
 
 use crate::RelPath;
-use crate::archive::{ImportReport, Remnant, Summary};
+use crate::archive::{ImportReport, Remnant, Secrets, Summary};
 use crate::cli::count;
 use crate::escape::Escaped;
 
@@ -105,6 +105,27 @@ pub fn remnant(remnant: &Remnant) -> String {
     let paths = |paths: &[RelPath]| list(paths.iter().map(RelPath::to_string));
     let (gone, left) = (paths(&remnant.gone), paths(&remnant.left));
     format!("the bytes that were in {gone} are still in the archive, as {left}")
+}
+
+/// One warning for each file and repository, up to a screenful of each.
+pub fn secrets(secrets: &Secrets) -> impl Iterator<Item = String> {
+    let files = secrets.files.iter().map(|(path, kind)| {
+        format!("{path} seems to hold a secret ({kind}), and is in the archive")
+    });
+    let repositories = secrets.repositories.iter().map(|path| {
+        format!("{path} is in the archive, and its history was not searched for secrets")
+    });
+    let more_files = "more files seem to hold secrets";
+    abridged(files, more_files).chain(abridged(repositories, "more repositories are in it"))
+}
+
+fn abridged(
+    lines: impl ExactSizeIterator<Item = String>,
+    others: &str,
+) -> impl Iterator<Item = String> {
+    const MOST_LINES: usize = 50;
+    let left_out = lines.len().saturating_sub(MOST_LINES);
+    (lines.take(MOST_LINES)).chain((left_out > 0).then(|| format!("{left_out} {others}")))
 }
 
 fn row(out: &mut impl Write, label: &str, value: impl Display) -> io::Result<()> {

@@ -39,8 +39,8 @@ pub enum Command {
     /// Write a directory or an imported Work to a new .work archive
     #[command(after_help = "Examples:
   workfs export team team-fixed.work                  an imported Work, with your edits
-  workfs export notes notes.work --zstd               any directory, as a Work's workspace
-  workfs export notes notes.work --base team.work     and all else from another archive
+  workfs export notes notes.work --zstd               any directory, for workfs to read
+  workfs export notes notes.work --base team.work     for piwork too: all else is from team.work
 
 Set SOURCE_DATE_EPOCH to get the same bytes from the same directory each time.")]
     Export {
@@ -158,21 +158,18 @@ fn export(dir: &Path, file: &Path, options: &ExportOptions) -> Result<Exit> {
     let exported = require_unmounted(dir)
         .and_then(|()| with_job(|job| archive::export(dir, file, options, job))?)
         .with_context(|| format!("cannot export {}", dir.display()))?;
-    for remnant in &exported.remnants {
-        say(format_args!("warning: {}", describe::remnant(remnant)));
+    let remnants = exported.remnants.iter().map(describe::remnant);
+    for warning in remnants.chain(describe::secrets(&exported.secrets)) {
+        say(format_args!("warning: {warning}"));
     }
-    if exported.is_minimal {
-        note(
-            "piwork can check this archive's structure, but needs a real agent image to run it; \
-             --base takes one from an archive that piwork wrote",
-        );
-    }
+    exported.refusals.iter().for_each(note);
     let size = bytesize::ByteSize(exported.size);
     writeln!(stdout(), "wrote {} ({size})", file.display())?;
     Ok(Exit::Success)
 }
 
-/// A mounted Work is running: its files can change, and its `indexes/` is not its own.
+/// A mount in place shows this program the real `indexes/`, and leaves all else as it is. Any other
+/// mount stands for a running Work.
 fn require_unmounted(dir: &Path) -> Result<()> {
     let dir = dir.canonicalize()?;
     let overlaps = |other: &Path| dir.starts_with(other) || other.starts_with(&dir);

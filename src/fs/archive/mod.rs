@@ -142,6 +142,9 @@ impl Filesystem for ArchiveFs {
             return self.indexes.readlink(request, ino, reply);
         }
         match self.archive.link_target(ino.0) {
+            Ok(target) if target.len() >= libc::PATH_MAX as usize => {
+                reply.error(Errno::ENAMETOOLONG);
+            }
             Ok(target) => reply.data(target),
             Err(error) => reply.error(errno(error)),
         }
