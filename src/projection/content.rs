@@ -1,12 +1,13 @@
 //! One rendering of a virtual file.
 
-use std::io::{self, Seek, Write};
+use std::io::{self, Write};
 use std::sync::Arc;
 
+use bytesize::ByteSize;
 use tempfile::{SpooledData, SpooledTempFile};
 
 use crate::tree::ReadAt;
-use crate::{Result, dirs};
+use crate::{Error, ErrorKind, Result, dirs};
 
 /// A longer rendering goes to an unlinked file in the cache, since `/tmp` is often memory too.
 const IN_MEMORY: usize = 1 << 20;
@@ -19,11 +20,15 @@ pub struct Content {
 }
 
 impl Content {
-    /// Keeps what `render` writes.
-    pub fn render(render: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Self> {
-        let mut spool = SpooledTempFile::new_in(IN_MEMORY, dirs::cache()?);
-        render(&mut spool)?;
-        let length = spool.stream_position()?;
+    /// Keeps what `render` writes. Its writes fail once they pass `limit` bytes.
+    pub fn render(limit: u64, render: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Self> {
+        let mut out = Limited {
+            spool: SpooledTempFile::new_in(IN_MEMORY, dirs::cache()?),
+            length: 0,
+            limit,
+        };
+        render(&mut out)?;
+        let Limited { spool, length, .. } = out;
         let bytes: Arc<dyn ReadAt> = match spool.into_inner() {
             SpooledData::InMemory(cursor) => Arc::new(cursor.into_inner()),
             SpooledData::OnDisk(file) => Arc::new(file),
@@ -34,6 +39,11 @@ impl Content {
     /// Its size in bytes.
     pub fn len(&self) -> u64 {
         self.length
+    }
+
+    /// Whether it takes room on disk.
+    pub fn is_large(&self) -> bool {
+        self.length > IN_MEMORY as u64
     }
 
     /// Whether it has no bytes.
@@ -54,5 +64,29 @@ impl From<String> for Content {
 impl ReadAt for Content {
     fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
         self.bytes.read_at(buf, offset)
+    }
+}
+
+struct Limited {
+    spool: SpooledTempFile,
+    length: u64,
+    limit: u64,
+}
+
+impl Write for Limited {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.length + bytes.len() as u64 > self.limit {
+            let limit = ByteSize(self.limit);
+            let message =
+                format!("the answer is over {limit}; narrow it, or use the workfs command");
+            return Err(Error::new(ErrorKind::TooLarge, message).into());
+        }
+        let written = self.spool.write(bytes)?;
+        self.length += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.spool.flush()
     }
 }

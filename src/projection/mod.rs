@@ -24,6 +24,9 @@ use crate::render::{self, Format, Style};
 use crate::tree::{Kind, Meta};
 use crate::{Cancel, Error, RelPath, Result};
 
+/// A virtual file is made whole at its first `stat`, which needs its size.
+const MAX_ANSWER: u64 = 64 << 20;
+
 /// The names in a directory, each with its kind.
 pub type Listing = Vec<(Vec<u8>, Kind)>;
 
@@ -61,8 +64,8 @@ impl Projection {
         Self {
             engines: vec![engine],
             shown_roots: vec![shown_root.into()],
-            renderings: Recent::new(),
-            searches: Recent::new(),
+            renderings: Recent::new(Content::is_large),
+            searches: Recent::new(|_| false),
         }
     }
 
@@ -138,7 +141,9 @@ impl Visit<'_> {
                 cwd: None,
             };
             let answer = query::answer(question, sources)?;
-            Content::render(|out| render::write(answer, &style, out).map(drop))
+            Content::render(size_limit(question), |out| {
+                render::write(answer, &style, out).map(drop)
+            })
         };
         let content = match question {
             // It also reads skipped files, whose changes leave the index as it is.
@@ -146,5 +151,13 @@ impl Visit<'_> {
             _ => (self.projection.renderings).get_or(self.path.clone(), sources, render),
         };
         content.map(Node::Rendered)
+    }
+}
+
+/// A few characters can ask for many times the size of the source. Other answers grow only with it.
+fn size_limit(question: &Question) -> u64 {
+    match question {
+        Question::Grep(_) | Question::Report(Report::Sql(_)) => MAX_ANSWER,
+        _ => u64::MAX,
     }
 }

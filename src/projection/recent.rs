@@ -16,11 +16,16 @@ const CAPACITY: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 const LIFETIME: Duration = Duration::from_secs(1);
 
 /// A few answers, each valid for one generation of the index.
-pub struct Recent<K, V>(Mutex<LruCache<K, (u64, Instant, V)>>);
+pub struct Recent<K, V> {
+    answers: Mutex<LruCache<K, (u64, Instant, V)>>,
+    /// Only the newest large answer is kept.
+    is_large: fn(&V) -> bool,
+}
 
 impl<K: Hash + Eq, V: Clone> Recent<K, V> {
-    pub fn new() -> Self {
-        Self(Mutex::new(LruCache::new(CAPACITY)))
+    pub fn new(is_large: fn(&V) -> bool) -> Self {
+        let answers = Mutex::new(LruCache::new(CAPACITY));
+        Self { answers, is_large }
     }
 
     pub fn get_or(
@@ -32,14 +37,17 @@ impl<K: Hash + Eq, V: Clone> Recent<K, V> {
         // Generations rise across all indexes, so a change in any source raises the newest.
         let generations = sources.iter().map(|source| source.snapshot.generation());
         let newest = generations.max().unwrap_or_default();
-        if let Some((generation, made, value)) = self.0.lock().get(&key)
+        if let Some((generation, made, value)) = self.answers.lock().get(&key)
             && *generation == newest
             && made.elapsed() < LIFETIME
         {
             return Ok(value.clone());
         }
         let value = answer()?;
-        let mut recent = self.0.lock();
+        let mut recent = self.answers.lock();
+        if (self.is_large)(&value) {
+            recent.clear();
+        }
         while recent
             .peek_lru()
             .is_some_and(|(_, (_, made, _))| made.elapsed() >= LIFETIME)

@@ -46,3 +46,40 @@ fn ctrl_c_ends_a_query_and_a_harmless_signal_does_not() {
         same "$(cat said)" 'Interrupted system call'"#;
     when_mounted(&format!("{RUNAWAY}{script}"));
 }
+
+#[test]
+fn an_interrupted_statement_stops_even_inside_a_function() {
+    let script = r#"
+        is_running() { pgrep -P "$(daemon_pid)" -f '^workfs-sql' >/dev/null; }
+        is_over() { ! is_running; }
+        workfs sql -C "$ROOT" "select instr(printf('%.*c', 16e6, 'a'), printf('%.*c', 8e6, 'a') || 'b')" &
+        eventually is_running
+        kill $!
+        eventually is_over"#;
+    when_mounted(script);
+}
+
+#[test]
+fn a_grep_that_nobody_reads_holds_up_no_other_question() {
+    let script = r#"
+        seq 400000 > "$ROOT/numbers.txt"
+        mkfifo unread
+        workfs grep -C "$ROOT" . > unread & exec 3< unread
+        read -r _ <&3
+        mkdir -p new/{1..20} && echo quokka > new/7/a.md && mv new "$ROOT"
+        grep -q new/7/a.md "$ROOT/indexes/hits/quokka.txt"
+        same "$(wc -l < "$ROOT/indexes/grep/^[0-9]{6}$.txt")" 300001
+        exec 3<&-
+        wait"#;
+    when_mounted(script);
+}
+
+#[test]
+fn a_virtual_file_past_its_limit_is_refused() {
+    let script = r#"
+        long=$ROOT/$(printf 'd%.0s' {1..250})
+        mkdir "$long" && seq 300000 > "$long/numbers.txt"
+        refused 'File too large' stat "$ROOT/indexes/grep/^.txt"
+        same "$(workfs grep -C "$ROOT" ^ "$long" | wc -l)" 300000"#;
+    when_mounted(script);
+}

@@ -111,6 +111,10 @@ fn an_answer_over_the_cap_or_with_a_late_error_is_no_answer() {
     for (select, named) in [
         ("select zeroblob(100000) from n", "over 64 MiB"),
         ("select zeroblob(1e9)", "over 16 MiB"),
+        (
+            "select zeroblob(100000), i from n order by 1, 2",
+            "256 MiB of memory",
+        ),
         ("select json(iif(i < 9, '1', '{')) from n", "malformed JSON"),
     ] {
         let ran = workspace.workfs(&["sql", "--json", &format!("{numbers} {select}")]);

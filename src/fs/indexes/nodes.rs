@@ -12,8 +12,8 @@ use crate::tree::{Kind, Meta, ReadAt};
 /// How many bytes are kept for inodes that nobody has open.
 const CACHE_BYTES: u64 = 16 << 20;
 
-/// What one item counts for, at least and at most. Longer ones lie on disk.
-const WEIGHT: (u64, u64) = (16 << 10, 1 << 20);
+/// What one item counts for, at least and at most. So the newest is always kept.
+const WEIGHT: (u64, u64) = (16 << 10, CACHE_BYTES);
 
 /// How many new inodes pile up before the kernel is asked to let go of the unused ones.
 const PRUNE_AFTER: usize = 2048;

@@ -15,8 +15,8 @@ use crate::index::{Coverage, Entry, Shard, Text};
 use crate::{Error, ErrorKind, RelPath, Result, parallel};
 use pattern::Pattern;
 
-/// Pieces that are scanned before their lines are passed on, which bounds memory.
-const BATCH: usize = 2048;
+/// How many pieces of a file that is too large for the index are in memory at once.
+const BATCH: usize = 256;
 
 /// Fewer pieces than this are not worth waking another thread for.
 const PIECES_PER_TASK: usize = 24;
@@ -92,14 +92,13 @@ impl Results<'_> {
         for (context, candidates) in &self.candidates {
             let mut scan = |batch: &[Candidate<'_>]| {
                 let scan_one = |candidate: &Candidate<'_>| self.scan(candidate, context, prepare);
-                let parts = parallel::map(batch, PIECES_PER_TASK, scan_one)?;
-                (batch.iter().zip(parts)).try_for_each(|(candidate, part)| {
+                parallel::for_each(batch, PIECES_PER_TASK, scan_one, |candidate, part| {
                     part.map_or(Ok(()), |part| take(context.source, candidate.file, part))
                 })
             };
             for run in candidates.chunk_by(|a, b| is_stored(a) && is_stored(b)) {
                 if is_stored(&run[0]) {
-                    run.chunks(BATCH).try_for_each(&mut scan)?;
+                    scan(run)?;
                 } else {
                     read_from_source(run[0].file, context, &mut scan)?;
                 }
@@ -176,11 +175,7 @@ fn read_from_source(
         text: Where::Read(text),
     };
     let mut pieces = context.snapshot.text(file).map(|text| text.map(read));
-    while let batch @ [_, ..] = &pieces
-        .by_ref()
-        .take(BATCH / 8)
-        .collect::<Result<Vec<_>>>()?[..]
-    {
+    while let batch @ [_, ..] = &pieces.by_ref().take(BATCH).collect::<Result<Vec<_>>>()?[..] {
         scan(batch)?;
     }
     Ok(())

@@ -25,9 +25,6 @@ use matches::Matches;
 use parse::Query;
 use rank::Ranking;
 
-/// Files whose lines are chosen before any is passed on, which bounds memory.
-const BATCH: usize = 1024;
-
 /// Every file that `query` matches, in the order of their paths.
 pub fn matching_files(query: &str, context: &Context<'_>) -> Result<Vec<RelPath>> {
     let query = Query::parse(&Search {
@@ -120,14 +117,10 @@ impl<'a> Results<'a> {
     pub fn each_with_lines(
         &self,
         with_headings: bool,
-        mut take: impl FnMut(&Ranked<'a>, Vec<Snippet>) -> Result<()>,
+        take: impl FnMut(&Ranked<'a>, Vec<Snippet>) -> Result<()>,
     ) -> Result<()> {
-        for batch in self.files().chunks(BATCH) {
-            let choose = |ranked: &Ranked<'_>| self.lines(ranked, with_headings);
-            let lines = parallel::map(batch, clause::FILES_PER_TASK, choose)?;
-            (batch.iter().zip(lines)).try_for_each(|(ranked, lines)| take(ranked, lines))?;
-        }
-        Ok(())
+        let choose = |ranked: &Ranked<'a>| self.lines(ranked, with_headings);
+        parallel::for_each(self.files(), clause::FILES_PER_TASK, choose, take)
     }
 
     fn lines(&self, ranked: &Ranked<'_>, with_headings: bool) -> Result<Vec<Snippet>> {

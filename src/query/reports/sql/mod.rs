@@ -29,7 +29,7 @@ use crate::{Cancel, Context as _, Error, ErrorKind, Result};
 const DEADLINE: Duration = Duration::from_secs(10);
 
 /// How many statements run at once.
-const MAX_RUNNING: usize = 6;
+const MAX_RUNNING: usize = 12;
 
 /// How soon a cancelled statement is given up.
 const CANCEL_CHECK: Duration = Duration::from_millis(25);

@@ -21,7 +21,7 @@ pub const NAME: &str = "workfs-sql";
 
 const ANSWER_LIMIT: usize = 64 << 20;
 const VALUE_LIMIT: i32 = 16 << 20;
-const MEMORY_LIMIT: usize = 384 << 20;
+const MEMORY_LIMIT: usize = 256 << 20;
 
 static IS_AVAILABLE: AtomicBool = AtomicBool::new(false);
 
