@@ -18,7 +18,7 @@ CREATE VIEW tags AS
 SELECT DISTINCT path, tag FROM entry_tags JOIN entries ON id = entry;
 
 CREATE VIEW metadata AS
-SELECT path, key, value FROM entry_metadata JOIN entries ON id = entry;
+SELECT path, key, value, number FROM entry_metadata JOIN entries ON id = entry;
 
 CREATE VIEW skipped AS
 SELECT path, kind, skipped AS reason FROM entries WHERE skipped IS NOT NULL;
@@ -32,13 +32,14 @@ LEFT JOIN entries a ON a.path = l.candidate
 LEFT JOIN entries b ON b.path = iif(a.path IS NULL, l.alternative, NULL)
 LEFT JOIN entries named ON named.path = CASE
     WHEN l.name IS NULL OR coalesce(a.path, b.path) IS NOT NULL THEN NULL
-    -- A wikilink takes the shortest path that has its name, below the directories it gives.
+    -- A wikilink, or any link in a vault, takes the shortest path that ends as it does.
     -- Here and below, rtrim(p, replace(p, '/', '')) is p up to its last slash.
-    WHEN l.kind = 'wiki' THEN (
+    WHEN l.kind != 'quoted' THEN (
         SELECT path FROM entries
-        WHERE link_name = l.name AND (NOT instr(l.target, '/') OR instr(
-            '/' || lower(path),
-            '/' || lower(ltrim(rtrim(l.target, replace(l.target, '/', '')), './'))))
+        WHERE link_name = l.name
+            AND (l.vault IS NULL OR instr(path, l.vault || '/') = 1)
+            AND l.name_dirs = lower(substr(
+                '/' || rtrim(path, replace(path, '/', '')), -length(l.name_dirs)))
         ORDER BY length(path), path LIMIT 1)
     -- A back-quoted name must be exact, and the only one of its kind.
     ELSE (

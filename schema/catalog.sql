@@ -54,15 +54,15 @@ CREATE TABLE entry_tags (
 
 CREATE INDEX entry_tags_by_tag ON entry_tags (tag);
 
--- The last four columns say where the link may lead, judging by its text alone: see `extract::Link`.
+-- The last six columns say where the link may lead, judging by its text alone: see `extract::Link`.
 CREATE TABLE entry_links (
     entry INTEGER, ordinal INTEGER, line INTEGER, kind TEXT, target TEXT,
-    candidate TEXT, alternative TEXT, name TEXT, within TEXT,
+    candidate TEXT, alternative TEXT, name TEXT, name_dirs TEXT, vault TEXT, within TEXT,
     PRIMARY KEY (entry, ordinal)
 ) WITHOUT ROWID;
 
 CREATE TABLE entry_metadata (
-    entry INTEGER, ordinal INTEGER, key TEXT, value TEXT,
+    entry INTEGER, ordinal INTEGER, key TEXT, value TEXT, number NUMERIC,
     PRIMARY KEY (entry, ordinal)
 ) WITHOUT ROWID;
 

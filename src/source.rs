@@ -102,15 +102,24 @@ impl Source {
         })
     }
 
+    /// Whether `indexes/` at the root is for derived data, as in a Fleet Pi workspace or a Work.
+    /// In any other directory it may be a folder of the user's own.
+    pub fn reserves_indexes(&self) -> bool {
+        self.path.ends_with(workspace::DIR_NAME)
+            || workspace::holds_manifest(self.tree(), &RelPath::root())
+            || workspace::is_work(self.tree())
+    }
+
     /// Directories of the tree that are not the user's text, each with the reason.
     pub fn excluded(&self) -> Vec<(RelPath, &'static str)> {
-        let mut excluded = vec![
-            (RelPath::root().join(INDEXES), "reserved for indexes"),
-            (
-                self.layout.contract_root.join(INDEXES),
-                "reserved for indexes",
-            ),
-        ];
+        let mut excluded = Vec::new();
+        if self.reserves_indexes() {
+            excluded.push((RelPath::root().join(INDEXES), "reserved for indexes"));
+        }
+        let contract_root = &self.layout.contract_root;
+        if workspace::holds_manifest(self.tree(), contract_root) {
+            excluded.push((contract_root.join(INDEXES), "reserved for indexes"));
+        }
         if workspace::is_work(self.tree()) {
             excluded.push((
                 RelPath::root().join(archive::IMAGES_DIR),

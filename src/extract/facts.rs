@@ -15,7 +15,7 @@ pub(super) const SUMMARY_LENGTH: usize = 240;
 const SUMMARY_SOURCE: usize = 64 << 10;
 
 /// What a file says about itself. Lines count from 1, and end at `\n` as they do for grep.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Facts {
     /// From the front matter, the first level-1 heading or, failing those, the file's name.
     pub title: String,
@@ -23,14 +23,41 @@ pub struct Facts {
     pub summary: Option<String>,
     /// The headings, in order.
     pub sections: Vec<Section>,
-    /// The `- [ ]` and `- [x]` items, in order.
+    /// The list items with a checkbox, in order.
     pub tasks: Vec<Task>,
     /// Tags from the front matter and the text, in order.
     pub tags: Vec<Tag>,
     /// Links of every kind, in order.
     pub links: Vec<Link>,
     /// The front matter. Nested keys are joined with dots, and a list repeats its key.
-    pub metadata: Vec<(String, String)>,
+    pub metadata: Vec<Property>,
+}
+
+/// One value of the front matter.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Property {
+    /// With its parents' keys, joined by dots.
+    pub key: String,
+    /// As it is written.
+    pub value: String,
+    /// The value as a [`number`].
+    pub number: Option<f64>,
+}
+
+impl Property {
+    pub(super) fn new(key: impl Into<String>, value: impl Into<String>) -> Self {
+        let value = composed(value.into());
+        Self {
+            key: composed(key.into()),
+            number: number(&value),
+            value,
+        }
+    }
+}
+
+/// The decimal number that `text` is, if it is one.
+pub fn number(text: &str) -> Option<f64> {
+    text.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
 /// A heading.
@@ -49,7 +76,7 @@ pub struct Section {
 pub struct Task {
     /// Where the checkbox is.
     pub line: u32,
-    /// Whether it is ticked.
+    /// Whether it is ticked with `x`, or cancelled with `-`.
     pub done: bool,
     /// The rest of that line.
     pub text: String,

@@ -67,6 +67,8 @@ pub struct Location<'a> {
     pub layout: &'a Layout,
     /// In its source.
     pub path: &'a RelPath,
+    /// The Obsidian vault that holds it.
+    pub vault: Option<&'a RelPath>,
 }
 
 /// Some text of a piece: all of a document's, or one message of a conversation.

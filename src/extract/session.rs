@@ -10,7 +10,7 @@ use regex::{Captures, Regex};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::facts::{Facts, SUMMARY_LENGTH, squeeze};
+use super::facts::{Facts, Property, SUMMARY_LENGTH, squeeze};
 use super::format::{Block, FactReader, FileFormat, Location, has_extension};
 use crate::RelPath;
 
@@ -96,7 +96,7 @@ fn facts(head: &str) -> Option<Facts> {
         summary: squeeze(&prompt, SUMMARY_LENGTH),
         metadata: members
             .into_iter()
-            .filter_map(|(key, member)| Some((key.into(), header[member].as_str()?.into())))
+            .filter_map(|(key, member)| Some(Property::new(key, header[member].as_str()?)))
             .collect(),
         ..Facts::default()
     })

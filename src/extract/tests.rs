@@ -4,7 +4,11 @@ use super::*;
 use crate::workspace::Layout;
 
 fn facts(layout: &Layout, path: &RelPath, text: &str) -> Facts {
-    let location = Location { layout, path };
+    let location = Location {
+        layout,
+        path,
+        vault: None,
+    };
     let mut reader = format_of(path, text.as_bytes()).fact_reader();
     reader.read(text.as_bytes());
     reader.finish(&location).with_title(&location)
@@ -112,6 +116,7 @@ fn tags_are_read_however_they_are_typed() {
         "tags: #a #1.10",
         "tags: [#a, #1.10]",
         "tags:\n  - #a\n  - #1.10",
+        "tags:\n- #a\n- 1.10",
         "tags: [a, 1.10",
         "title: a: b: \"c\ntags: [a, 1.10]\n  stray",
         "title: \"open\ntags:\n  - a\n  - 1.10",
@@ -141,11 +146,18 @@ fn a_horizontal_rule_is_no_front_matter() {
 
 #[test]
 fn metadata_is_flattened_and_stays_text() {
-    let found = read("a.md", "---\na:\n  b: [1.10, no]\n  c: ~\nd: 007\n---\n").metadata;
-    let expected = [("a.b", "1.10"), ("a.b", "no"), ("d", "007")];
+    let found = read("a.md", "---\na:\n  b: [1.10, nan]\n  c: ~\nd: 007\n---\n").metadata;
+    let found: Vec<_> = found
+        .iter()
+        .map(|it| (&*it.key, &*it.value, it.number))
+        .collect();
     assert_eq!(
         found,
-        expected.map(|(key, value)| (key.into(), value.into()))
+        [
+            ("a.b", "1.10", Some(1.1)),
+            ("a.b", "nan", None),
+            ("d", "007", Some(7.0))
+        ]
     );
 }
 
@@ -164,7 +176,7 @@ fn toml_front_matter_is_read_as_toml() {
     assert!(
         found
             .metadata
-            .ends_with(&last.map(|(key, value)| (key.into(), value.into())))
+            .ends_with(&last.map(|(key, value)| facts::Property::new(key, value)))
     );
 }
 
@@ -172,6 +184,8 @@ fn toml_front_matter_is_read_as_toml() {
 fn inline_tags_are_words_and_not_code_numbers_or_colours() {
     let text = "#One #a/b_c_d, #e2e #Cafe\u{301}.\n\n`#code` x#y #12 #fff #1a2b3c #include \\#no [#link](u)\n\n    #indented\n";
     assert_eq!(tags(text), ["one", "a/b_c_d", "e2e", "café"]);
+    let text = "#_draft #2024-01 #idea💡, #2024 #3-4 #--";
+    assert_eq!(tags(text), ["_draft", "2024-01", "idea💡"]);
 }
 
 #[test]
@@ -188,6 +202,25 @@ fn tasks_are_found_in_any_list_but_not_in_code() {
     assert_eq!(
         found,
         [(1, false, "one"), (2, true, "`two`"), (4, false, "loose")]
+    );
+}
+
+#[test]
+fn any_mark_makes_a_task_which_is_open_unless_ticked_or_cancelled() {
+    let text = "- [/] a\n\t- [>] b\n> 1) [-] c\n\n- [✓] d\n- [x](link)\n- [ab] no\n- [[a]] no\n- no [ ] box\n";
+    let tasks = read("a.md", text).tasks;
+    let found: Vec<_> = tasks
+        .iter()
+        .map(|task| (task.line, task.done, &*task.text))
+        .collect();
+    assert_eq!(
+        found,
+        [
+            (1, false, "a"),
+            (2, false, "b"),
+            (3, true, "c"),
+            (5, false, "d")
+        ]
     );
 }
 

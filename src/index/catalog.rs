@@ -233,7 +233,7 @@ impl Catalog {
             |tag| [&tag.line, &tag.name],
         )?;
         self.insert(
-            "INSERT INTO entry_links VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO entry_links VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             id,
             &facts.links,
             |link| {
@@ -244,15 +244,17 @@ impl Catalog {
                     &link.path,
                     &link.alternative,
                     &link.name,
+                    &link.name_dirs,
+                    &link.vault,
                     &link.within,
                 ]
             },
         )?;
         self.insert(
-            "INSERT INTO entry_metadata VALUES (?, ?, ?, ?)",
+            "INSERT INTO entry_metadata VALUES (?, ?, ?, ?, ?)",
             id,
             &facts.metadata,
-            |(key, value)| [key, value],
+            |property| [&property.key, &property.value, &property.number],
         )
     }
 

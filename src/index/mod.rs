@@ -181,6 +181,7 @@ impl Index {
             .store(jobs.len() as u64, Ordering::Relaxed);
         let reading = Reading {
             tree: source.tree(),
+            rules: &self.rules,
             layout: &self.current.layout().clone(),
             dir: self.home.dir(),
             next_segment: &self.next_segment,
@@ -241,7 +242,8 @@ impl Index {
         {
             let old = self.current.entry(&path);
             let is_read = meta.kind == Kind::File && left_out.is_none();
-            let looks_same = |old: &Arc<Entry>| old.stamp == stamp::of_source(&meta);
+            let looks_same =
+                |old: &Arc<Entry>| old.stamp == stamp::of_source(&meta, self.rules.vault_of(&path));
             let is_written = || dirty.get(&path) == Some(&true);
             if is_read && old.is_some_and(looks_same) && !is_written() {
                 continue;

@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::entry::{Coverage, Entry, Piece};
 use super::pieces::Pieces;
+use super::skip::Rules;
 use super::text::terms::Zone;
 use super::text::{Builder, HEADING_STRIDE, Segment};
 use super::{MAX_TEXT_BYTES, Progress, stamp};
@@ -47,6 +48,7 @@ pub enum Product {
 /// What the reading threads share.
 pub struct Reading<'a> {
     pub tree: &'a dyn Tree,
+    pub rules: &'a Rules,
     pub layout: &'a Layout,
     pub dir: &'a Path,
     pub next_segment: &'a AtomicU32,
@@ -145,7 +147,7 @@ impl Worker<'_> {
         entry.size = job.meta.size;
         entry.mtime_ns = job.meta.mtime_ns.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
         (entry.ino, entry.linked) = (job.meta.ino, job.meta.nlink > 1);
-        entry.stamp = stamp::before_reading(&job.meta);
+        entry.stamp = stamp::before_reading(&job.meta, self.location(job).vault);
         let facts = match self.content(job, &mut entry) {
             Ok(facts) => facts,
             Err(Fault::Index(error)) => return Err(error),
@@ -220,12 +222,14 @@ impl Worker<'_> {
             .old
             .as_ref()
             .filter(|old| old.coverage == Coverage::Whole && old.format == format);
+        // The facts are read again whenever the last piece differs, and they depend on the vault.
+        let last_seed = stamp::hash(self.location(job).vault) as u64;
         let mut old_pieces = old.into_iter().flat_map(|old| &old.pieces);
         let (mut pieces, mut fact_reader, mut unchanged) = (Vec::new(), format.fact_reader(), true);
         while let Some((text, last)) = source.next_piece()? {
             self.reading.cancel.check()?;
             fact_reader.read(text);
-            let hash = xxh3_64_with_seed(text, last.into());
+            let hash = xxh3_64_with_seed(text, if last { last_seed } else { 0 });
             let same = old_pieces.next().filter(|old| old.hash == hash);
             unchanged &= same.is_some();
             // The last piece also carries the title and headings, which any change may touch.
@@ -247,6 +251,7 @@ impl Worker<'_> {
         Location {
             layout: self.reading.layout,
             path: &job.entry.path,
+            vault: self.reading.rules.vault_of(&job.entry.path),
         }
     }
 

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::Snapshot;
 use super::entry::Coverage;
-use super::skip::{IGNORE_FILE, Rules};
+use super::skip::{self, Rules};
 use crate::tree::{Kind, Meta, Tree};
 use crate::{Cancel, Context, Error, RelPath, Result};
 
@@ -41,7 +41,7 @@ pub fn tops<'a>(known: &Snapshot, dirty: impl Iterator<Item = &'a RelPath>) -> V
 }
 
 fn top_of(known: &Snapshot, path: &RelPath) -> Option<RelPath> {
-    let mut top = if path.name() == IGNORE_FILE {
+    let mut top = if skip::is_marker(path.name()) {
         path.parent()?
     } else {
         path.clone()
@@ -95,9 +95,16 @@ impl Scan<'_> {
             };
             for (mut dir, listing) in std::mem::take(&mut level).into_iter().zip(listings) {
                 match listing {
+                    // It stays watched, so that it is entered once its marker goes.
+                    Ok(entries)
+                        if !dir.path.is_root()
+                            && let Some(reason) =
+                                skip::reason_inside(self.tree, &dir.path, &entries) =>
+                    {
+                        dir.left_out = Some((Coverage::Skipped, reason.into()));
+                    }
                     Ok(entries) => {
-                        let has_rules = entries.iter().any(|entry| entry.name == IGNORE_FILE);
-                        self.rules.reload(self.tree, &dir.path, has_rules);
+                        self.rules.reload(self.tree, &dir.path, &entries);
                         for entry in entries {
                             let path = dir.path.join(&entry.name);
                             self.sort(path, entry.meta, &mut seen, &mut level);

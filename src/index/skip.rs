@@ -1,6 +1,6 @@
 //! What is not the user's text, and why.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::iter;
 
 use bstr::ByteSlice;
@@ -8,14 +8,56 @@ use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::source::Source;
-use crate::tree::{Kind, Meta, Tree};
+use crate::tree::{self, Kind, Meta, Tree};
+use crate::workspace::{DIR_NAME, INDEXES, is_fleet_pi_database};
 use crate::{RelPath, mounts};
 
 /// Names more things to skip, in the syntax of `.gitignore`. That file itself is not consulted,
 /// since private memory is often kept out of git and must still be found.
-pub const IGNORE_FILE: &[u8] = b".ignore";
+const IGNORE_FILE: &[u8] = b".ignore";
 
 const MAX_IGNORE_FILE: u64 = 1 << 20;
+
+/// Marks a directory of build output or the like, if it starts with the signature.
+const CACHE_TAG: &[u8] = b"CACHEDIR.TAG";
+const CACHE_SIGNATURE: &[u8] = b"Signature: 8a477f597d28d172789f06886806bc55";
+
+/// A file of this name says where a worktree's or a submodule's repository is.
+const GIT_LINK: &[u8] = b".git";
+
+/// Makes its parent an Obsidian vault.
+const VAULT_SETTINGS: &[u8] = b".obsidian";
+
+const MAX_MARKER_FILE: u64 = 64 << 10;
+
+/// Whether an entry of this name decides how the rest of its directory is indexed.
+pub fn is_marker(name: &[u8]) -> bool {
+    [IGNORE_FILE, CACHE_TAG, GIT_LINK, VAULT_SETTINGS].contains(&name)
+}
+
+/// Why a directory that holds `entries` is skipped after all.
+pub fn reason_inside(
+    tree: &dyn Tree,
+    dir: &RelPath,
+    entries: &[tree::Entry],
+) -> Option<&'static str> {
+    let read = |name: &[u8]| {
+        tree.read(&dir.join(name), MAX_MARKER_FILE)
+            .unwrap_or_default()
+    };
+    let mut files = entries.iter().filter(|entry| entry.meta.kind == Kind::File);
+    files.find_map(|file| match &file.name[..] {
+        CACHE_TAG if read(CACHE_TAG).starts_with(CACHE_SIGNATURE) => Some("has a CACHEDIR.TAG"),
+        GIT_LINK if is_extra_worktree(&read(GIT_LINK)) => Some("git worktree"),
+        _ => None,
+    })
+}
+
+/// A submodule is no copy of anything, and a bare repository has no checkout but its worktrees.
+fn is_extra_worktree(git_link: &[u8]) -> bool {
+    let mut upwards = git_link.trim_ascii().rsplit_str("/").skip(1);
+    upwards.next() == Some(b"worktrees") && upwards.any(|name| name == b".git")
+}
 
 /// Why a directory of this name is never entered.
 pub fn tool_directory(name: &[u8]) -> Option<&'static str> {
@@ -25,8 +67,19 @@ pub fn tool_directory(name: &[u8]) -> Option<&'static str> {
         b"__pycache__" | b".mypy_cache" | b".pytest_cache" | b".ruff_cache" => {
             Some("a tool's cache")
         }
+        b".trash" => Some("deleted files"),
+        b".stversions" => Some("old versions of files"),
+        VAULT_SETTINGS => Some("Obsidian's settings"),
         _ => None,
     }
+}
+
+/// `indexes/` is reserved in a workspace inside the source too, and Fleet Pi's database anywhere.
+fn is_derived(path: &RelPath) -> bool {
+    let mut upwards = path.names().rev();
+    let (name, dir) = (upwards.next().unwrap_or_default(), upwards.next());
+    (dir == Some(DIR_NAME.as_bytes()) && name == INDEXES.as_bytes())
+        || (dir == Some(INDEXES.as_bytes()) && is_fleet_pi_database(name))
 }
 
 fn is_editor_file(name: &[u8]) -> bool {
@@ -39,6 +92,7 @@ fn is_editor_file(name: &[u8]) -> bool {
 pub struct Rules {
     excluded: Vec<(RelPath, &'static str)>,
     ignore_files: HashMap<RelPath, Gitignore>,
+    vaults: HashSet<RelPath>,
     own_device: Option<u64>,
     /// Whether each other device is a workfs mount.
     mounts: HashMap<u64, bool>,
@@ -49,6 +103,7 @@ impl Rules {
         Self {
             excluded: source.excluded(),
             ignore_files: HashMap::new(),
+            vaults: HashSet::new(),
             own_device: source
                 .tree()
                 .stat(&RelPath::root())
@@ -63,9 +118,23 @@ impl Rules {
         self.mounts.clear();
     }
 
-    /// Takes the `.ignore` of `dir` as it is now, or forgets it.
-    pub fn reload(&mut self, tree: &dyn Tree, dir: &RelPath, present: bool) {
-        let text = present.then(|| tree.read(&dir.join(IGNORE_FILE), MAX_IGNORE_FILE));
+    /// The nearest Obsidian vault that holds `path`.
+    pub fn vault_of(&self, path: &RelPath) -> Option<&RelPath> {
+        if self.vaults.is_empty() {
+            return None;
+        }
+        iter::successors(path.parent(), RelPath::parent).find_map(|dir| self.vaults.get(&dir))
+    }
+
+    /// Takes the rules that `dir` has now that it holds `entries`, and forgets those it had.
+    pub fn reload(&mut self, tree: &dyn Tree, dir: &RelPath, entries: &[tree::Entry]) {
+        let has = |name: &[u8]| entries.iter().any(|entry| entry.name == name);
+        if has(VAULT_SETTINGS) {
+            self.vaults.insert(dir.clone());
+        } else {
+            self.vaults.remove(dir);
+        }
+        let text = has(IGNORE_FILE).then(|| tree.read(&dir.join(IGNORE_FILE), MAX_IGNORE_FILE));
         // A file or line that cannot be read hides nothing.
         let patterns = text.and_then(|text| {
             let mut builder = GitignoreBuilder::new("");
@@ -89,8 +158,9 @@ impl Rules {
             Kind::Symlink => Some("symlink"),
             Kind::Special => Some("special file"),
             Kind::Dir if self.is_other_mount(meta.dev) => Some("another workfs mount"),
+            _ if is_derived(path) => Some("reserved for indexes"),
             Kind::Dir => tool_directory(path.name()),
-            Kind::File if path.name() == b".git" => tool_directory(b".git"),
+            Kind::File if path.name() == GIT_LINK => tool_directory(GIT_LINK),
             Kind::File => is_editor_file(path.name()).then_some("editor's swap or backup file"),
         };
         by_name.or_else(|| {

@@ -8,22 +8,23 @@ use std::sync::LazyLock;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
+use crate::RelPath;
 use crate::tree::{Meta, has_ticked_since};
 
 /// Stands for a file that must be read again, whatever it looks like.
 pub const UNTRUSTED: i64 = 0;
 
-/// The stamp of a file in the source.
-pub fn of_source(meta: &Meta) -> i64 {
-    hash((meta.ino, meta.size, meta.mtime_ns, meta.ctime_ns))
+/// The stamp of a file in the source. The `vault` that holds it changes its facts as an edit does.
+pub fn of_source(meta: &Meta, vault: Option<&RelPath>) -> i64 {
+    hash((meta.ino, meta.size, meta.mtime_ns, meta.ctime_ns, vault))
 }
 
 /// The stamp to keep for a file that is about to be read. One that has only just changed gets none.
-pub fn before_reading(meta: &Meta) -> i64 {
+pub fn before_reading(meta: &Meta, vault: Option<&RelPath>) -> i64 {
     if !has_ticked_since(meta.ctime_ns) {
         return UNTRUSTED;
     }
-    of_source(meta)
+    of_source(meta, vault)
 }
 
 /// The stamp of a segment's file. It lasts until the machine restarts, which may lose writes.

@@ -70,7 +70,7 @@ named! {
 }
 
 named! {
-    /// How a file's text is read.
+    /// How Fleet Pi would read a file. We only report it: `extract` has our own formats.
     ParserKind {
         Manifest = "manifest-json",
         Markdown = "markdown",
@@ -89,7 +89,7 @@ pub struct Class {
     pub path_type: PathType,
     /// Whether it lies in `scratch/`. All other files are canonical.
     pub temporary: bool,
-    /// How its text is read.
+    /// How Fleet Pi would read it.
     pub parser: ParserKind,
 }
 
@@ -125,9 +125,34 @@ impl Layout {
         }
     }
 
+    /// The root of the workspace that `path` belongs to: the nearest `agent-workspace/` that holds
+    /// it, or else the tree's own.
+    pub fn root_of(&self, path: &RelPath) -> RelPath {
+        let inside = self.inside(path).unwrap_or_default();
+        let above = &path.as_bytes()[..path.as_bytes().len() - inside.len()];
+        let nested = above
+            .strip_suffix(b"/")
+            .and_then(|root| RelPath::new(root).ok());
+        nested.unwrap_or_else(|| self.contract_root.clone())
+    }
+
+    /// `path` from the root of its workspace.
+    pub fn inside<'a>(&self, path: &'a RelPath) -> Option<&'a [u8]> {
+        let own = path.below(&self.contract_root);
+        let mut rest = own.unwrap_or(path.as_bytes());
+        let mut nearest = own;
+        while let Some((dir, below)) = rest.split_once_str("/") {
+            if dir == DIR_NAME.as_bytes() {
+                nearest = Some(below);
+            }
+            rest = below;
+        }
+        nearest
+    }
+
     /// Classifies the file at `path`.
     pub fn classify(&self, path: &RelPath) -> Class {
-        let inside = path.below(&self.contract_root).unwrap_or_default();
+        let inside = self.inside(path).unwrap_or_default();
         let (category, path_type) = role(inside, path.name());
         Class {
             category,
@@ -142,7 +167,7 @@ impl Layout {
 
     /// The top-level directory that holds `path`: of the workspace or, outside it, of the tree.
     pub fn section<'a>(&self, path: &'a RelPath) -> Option<&'a [u8]> {
-        let inside = path.below(&self.contract_root).unwrap_or(path.as_bytes());
+        let inside = self.inside(path).unwrap_or(path.as_bytes());
         Some(inside.split_once_str("/")?.0)
     }
 }
@@ -258,6 +283,19 @@ mod tests {
         ] {
             assert_eq!(described(&Layout::default(), path), expected, "{path}");
         }
+    }
+
+    #[test]
+    fn a_workspace_inside_a_larger_source_keeps_its_roles() {
+        let layout = Layout::default();
+        let path = "code/app/agent-workspace/plans/a.md";
+        assert_eq!(described(&layout, path), "plan plan markdown");
+        let path = RelPath::new(path).unwrap();
+        assert_eq!(layout.section(&path), Some(&b"plans"[..]));
+        assert_eq!(
+            layout.root_of(&path).to_string(),
+            "code/app/agent-workspace"
+        );
     }
 
     #[test]

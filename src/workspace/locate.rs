@@ -8,7 +8,8 @@ use bstr::ByteSlice;
 
 use super::classify::{Layout, is_work};
 use super::contract::{DIR_NAME, MANIFEST};
-use crate::tree::DirTree;
+use crate::RelPath;
+use crate::tree::{DirTree, Reader, Tree};
 
 /// The `agent-workspace/` inside `dir` if that is a project root, and otherwise `dir` itself.
 pub fn locate(dir: &Path) -> PathBuf {
@@ -35,12 +36,21 @@ pub fn enclosing(cwd: &Path) -> Option<PathBuf> {
         .map(Path::to_path_buf)
 }
 
-/// Many projects have a `manifest.json` of another kind. A damaged one of ours still counts.
 fn has_manifest(dir: &Path) -> bool {
     let path = dir.join(MANIFEST);
+    path.is_file() && File::open(path).is_ok_and(is_manifest)
+}
+
+/// Whether `dir` in `tree` has a workspace's manifest.
+pub fn holds_manifest(tree: &dyn Tree, dir: &RelPath) -> bool {
+    let file = tree.open(&dir.join(MANIFEST));
+    file.is_ok_and(|file| is_manifest(Reader::new(file)))
+}
+
+/// Many projects have a `manifest.json` of another kind. A damaged one of ours still counts.
+fn is_manifest(file: impl Read) -> bool {
     let mut start = Vec::new();
-    path.is_file()
-        && File::open(path).is_ok_and(|file| file.take(64 * 1024).read_to_end(&mut start).is_ok())
+    file.take(64 * 1024).read_to_end(&mut start).is_ok()
         && start.contains_str("\"workspaceRoot\"")
         && start.contains_str("\"fleet-pi\"")
 }

@@ -8,6 +8,7 @@ mod fleet_pi;
 mod provenance;
 mod saved_files;
 mod sql;
+mod vaults;
 mod views;
 
 use std::fs;

@@ -24,7 +24,7 @@ fn every_documented_table_answers() {
         ),
         ("tags", "plans/a.md,a\nplans/a.md,inline\n"),
         ("links", "plans/a.md,8,b.md,plans/b.md,markdown,0\n"),
-        ("metadata", "plans/a.md,tags,a\nplans/a.md,owner,me\n"),
+        ("metadata", "plans/a.md,tags,a,\nplans/a.md,owner,me,\n"),
         ("changes", ""),
     ] {
         assert_eq!(

@@ -149,7 +149,7 @@ fn only_the_users_text_is_indexed() {
         "a.md~",
         ".a.md.swp",
         "hidden/x",
-        "indexes/x",
+        "app/agent-workspace/indexes/x",
     ] {
         sandbox.write(format!("w/{path}"), "word");
     }

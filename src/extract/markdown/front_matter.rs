@@ -146,14 +146,21 @@ fn entries(block: &str) -> impl Iterator<Item = &str> {
 
 fn read_entry(entry: &str, line: u32, fields: &mut Vec<Field>) {
     // `tags: #a #b` is valid YAML for no tags and a comment.
-    let parsed = parse_yaml(entry, line).filter(|found| !found.is_empty() || !is_hashtags(entry));
+    let parsed = parse_yaml(entry, line).filter(|_| !has_hashtags(entry));
     fields.extend(parsed.unwrap_or_else(|| as_typed(entry, line)));
 }
 
-fn is_hashtags(entry: &str) -> bool {
-    let after_hash = entry.split_once('#').unwrap_or_default();
-    is_tags_key(after_hash.0.trim_end_matches([':', ' ', '-', '\r', '\n']))
-        && after_hash.1.starts_with(char::is_alphanumeric)
+/// Whether this is the key of the tags, and its value or an item of its list is a bare `#word`.
+fn has_hashtags(entry: &str) -> bool {
+    let (key, rest) = entry.split_once(':').unwrap_or_default();
+    let items = rest
+        .lines()
+        .filter_map(|line| line.trim_start().strip_prefix("- "));
+    let is_hashtag = |value: &str| {
+        let word = value.trim_start().strip_prefix('#');
+        word.is_some_and(|word| word.starts_with(|c: char| !c.is_whitespace() && !"#-".contains(c)))
+    };
+    is_tags_key(key.trim()) && std::iter::once(rest).chain(items).any(is_hashtag)
 }
 
 pub(super) fn is_tags_key(key: &str) -> bool {

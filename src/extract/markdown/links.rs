@@ -9,8 +9,9 @@ use bstr::ByteSlice;
 use unicode_normalization::UnicodeNormalization;
 
 use crate::RelPath;
+use crate::extract::Location;
 use crate::extract::facts::composed;
-use crate::workspace::{self, DIR_NAME, Layout};
+use crate::workspace::{self, DIR_NAME};
 
 /// Nothing longer names a file.
 const TARGET_LIMIT: usize = libc::PATH_MAX as usize;
@@ -50,72 +51,88 @@ pub struct Link {
     pub path: Option<RelPath>,
     /// Tried if nothing is at `path`.
     pub alternative: Option<RelPath>,
-    /// Tried last: a file anywhere that has this [`link_name`].
+    /// Tried last: a file elsewhere that has this [`link_name`].
     pub name: Option<String>,
+    /// What the directory of that file must end with, between slashes and in ASCII lower case.
+    pub name_dirs: Option<String>,
+    /// The vault that such a file must lie in.
+    pub vault: Option<RelPath>,
     /// A link that leads nowhere is broken only if this directory exists. Without one, it may well
     /// mean something outside the source.
     pub within: Option<RelPath>,
 }
 
-/// The name by which `[[wikilinks]]` find a file: without case, and without `.md`.
+/// The name by which `[[wikilinks]]` find a file: without case, and without an extension of Markdown.
 pub fn link_name(file_name: &[u8]) -> String {
     let mut name = composed(String::from_utf8_lossy(file_name).to_lowercase());
-    let stem = name.strip_suffix(".md").or(name.strip_suffix(".markdown"));
-    name.truncate(stem.unwrap_or(&name).len());
+    if let Some((stem, extension)) = name.rsplit_once('.')
+        && super::EXTENSIONS.contains(&extension)
+    {
+        name.truncate(stem.len());
+    }
     name
 }
 
 /// The place that a file's links start from.
 pub(super) struct Origin<'a> {
     dir: RelPath,
-    /// The root of the workspace, and where the file lies outside it, of its volume.
+    /// The root of the file's vault or workspace, and where it lies in neither, of its volume.
     root: RelPath,
     /// The top of the volume: in an archive, `workspace/..` is not the archive's root.
     volume: RelPath,
-    layout: &'a Layout,
+    /// What `agent-workspace/` stands for.
+    workspace: RelPath,
+    vault: Option<&'a RelPath>,
 }
 
 impl<'a> Origin<'a> {
-    pub fn new(layout: &'a Layout, file: &RelPath) -> Self {
+    pub fn new(location: &Location<'a>) -> Self {
+        let (layout, file) = (location.layout, location.path);
         let dir = file.parent().unwrap_or_default();
         let top = dir
             .names()
             .next()
             .filter(|_| !layout.contract_root.is_root());
         let volume = RelPath::root().join(top.unwrap_or_default());
-        let in_workspace = file.starts_with(&layout.contract_root);
-        let root = if in_workspace {
-            &layout.contract_root
-        } else {
-            &volume
-        }
-        .clone();
+        let workspace = layout.root_of(file);
+        let own_workspace = Some(&workspace).filter(|root| file.starts_with(root));
         Self {
             dir,
-            root,
+            root: location.vault.or(own_workspace).unwrap_or(&volume).clone(),
             volume,
-            layout,
+            workspace,
+            vault: location.vault,
         }
     }
 
+    pub fn is_in_vault(&self) -> bool {
+        self.vault.is_some()
+    }
+
     pub fn markdown(&self, line: u32, target: &str) -> Option<Link> {
+        // Obsidian has no queries, and leaves a `?` in a file's name as it is.
+        let ends_path = |c| c == '#' || (c == '?' && !self.is_in_vault());
         let written = target
-            .split(['#', '?'])
+            .split(ends_path)
             .next()
             .filter(|path| !path.is_empty())?;
         let mut link = Link::new(line, LinkKind::Markdown, target)?;
         if has_scheme(written) || written.starts_with("//") || written.starts_with("~/") {
             return Some(link);
         }
-        let decoded: Cow<[u8]> = percent_encoding::percent_decode_str(written).into();
+        let decoded: Cow<[u8]> = percent_encoding::percent_decode_str(without_line(written)).into();
         if let Some(rooted) = decoded.strip_prefix(b"/") {
             // From the workspace's root if its first name is there, else from a site's or the system's.
             link.path = self.walk(&self.root, rooted);
-            link.within = self.first_step(rooted);
+            link.within = self.vault.cloned().or_else(|| self.first_step(rooted));
         } else {
             link.path = self.walk(&self.dir, &decoded);
             link.alternative = self.canonical(&decoded);
             link.within = link.path.as_ref().map(|_| RelPath::root());
+            if self.is_in_vault() && link.path.is_some() && !is_relative(&decoded) {
+                link.alternative = link.alternative.or_else(|| self.walk(&self.root, &decoded));
+                self.find_by_name(&mut link, &decoded);
+            }
         }
         link.alternative = link
             .alternative
@@ -127,8 +144,9 @@ impl<'a> Origin<'a> {
         // In a table, the `|` before a label is escaped.
         let target = target.trim_end_matches('\\');
         let written = target.split('#').next()?.trim();
-        // `[[1, 2], [3]]` and `[[ -f "$x" ]]` are code.
-        if written.is_empty() || target.starts_with(' ') || written.contains(['[', ']', '"', '$']) {
+        // `[[1, 2], [3]]` is code, and so is `[[ -f "$x" ]]` outside a vault.
+        let is_shell = target.starts_with(' ') || written.contains(['"', '$']);
+        if written.is_empty() || written.contains(['[', ']']) || (is_shell && !self.is_in_vault()) {
             return None;
         }
         let mut link = Link::new(line, LinkKind::Wiki, target)?;
@@ -143,12 +161,34 @@ impl<'a> Origin<'a> {
         };
         let file = file.as_bytes();
         link.path = self.walk(&self.dir, file);
-        if link.path.is_some() {
-            link.alternative = self.canonical(file).or_else(|| self.walk(&self.root, file));
-            link.name = Some(link_name(name.as_bytes()));
-            link.within = Some(RelPath::root());
+        if link.path.is_none() {
+            return Some(link);
         }
+        link.within = Some(RelPath::root());
+        if self.is_in_vault() && is_relative(file) {
+            link.alternative = link.path.as_ref().and_then(other_spelling);
+            return Some(link);
+        }
+        link.alternative = self.canonical(file).or_else(|| self.walk(&self.root, file));
+        // Where notes share a name, Obsidian writes the bare name for the one at the root.
+        if self.is_in_vault() && link.alternative.is_some() {
+            std::mem::swap(&mut link.path, &mut link.alternative);
+        }
+        self.find_by_name(&mut link, written.as_bytes());
         Some(link)
+    }
+
+    /// Lets `link` lead to any file whose path ends with `written`.
+    fn find_by_name(&self, link: &mut Link, written: &[u8]) {
+        let written = written.to_str_lossy();
+        let (dirs, name) = written.rsplit_once('/').unwrap_or(("", &written));
+        let dirs = dirs
+            .split('/')
+            .filter(|dir| !matches!(*dir, "" | "." | ".."));
+        let dirs: String = dirs.flat_map(|dir| [dir, "/"]).collect();
+        link.name = Some(link_name(name.as_bytes()));
+        link.name_dirs = Some(format!("/{}", dirs.to_ascii_lowercase()));
+        link.vault = self.vault.filter(|vault| !vault.is_root()).cloned();
     }
 
     /// Most code spans are no paths, and most paths in them are the project's and not the
@@ -180,14 +220,14 @@ impl<'a> Origin<'a> {
         let leads_somewhere = link
             .path
             .as_ref()
-            .is_some_and(|path| *path != self.layout.contract_root);
+            .is_some_and(|path| *path != self.workspace);
         leads_somewhere.then(|| self.spare_indexes(link))
     }
 
     /// Where `agent-workspace/...` leads: Fleet Pi writes paths from the project's root.
     fn canonical(&self, path: &[u8]) -> Option<RelPath> {
         let inside = path.strip_prefix(DIR_NAME.as_bytes())?.strip_prefix(b"/")?;
-        self.walk(&self.layout.contract_root, inside)
+        self.walk(&self.workspace, inside)
     }
 
     fn first_step(&self, path: &[u8]) -> Option<RelPath> {
@@ -213,7 +253,7 @@ impl<'a> Origin<'a> {
     /// What is in `indexes/` exists only while mounted, and is never in the catalog.
     fn spare_indexes(&self, mut link: Link) -> Link {
         let in_indexes = |path: &RelPath| {
-            let inside = path.below(&self.layout.contract_root).unwrap_or_default();
+            let inside = path.below(&self.workspace).unwrap_or_default();
             inside.split_str("/").next() == Some(workspace::INDEXES.as_bytes())
         };
         if link.path.iter().chain(&link.alternative).any(in_indexes) {
@@ -232,8 +272,28 @@ impl Link {
             path: None,
             alternative: None,
             name: None,
+            name_dirs: None,
+            vault: None,
             within: None,
         })
+    }
+}
+
+/// Whether `path` can only start at the linking file's directory.
+fn is_relative(path: &[u8]) -> bool {
+    path.starts_with(b"./") || path.starts_with(b"../")
+}
+
+/// `a.md:12` and `a.md:12:3` lead to `a.md`.
+fn without_line(target: &str) -> &str {
+    let is_place = |place: &str| {
+        place
+            .bytes()
+            .all(|b| b.is_ascii_digit() || b":-".contains(&b))
+    };
+    match target.split_once(':') {
+        Some((path, place)) if has_extension(path) && is_place(place) => path,
+        _ => target,
     }
 }
 
@@ -275,7 +335,7 @@ fn has_scheme(target: &str) -> bool {
 /// whose `.md` was left out, as wikis and site generators allow.
 fn other_spelling(path: &RelPath) -> Option<RelPath> {
     let text = path.as_bytes().to_str().ok()?;
-    let other = if path.extension().is_none() {
+    let other = if !has_extension(text) {
         format!("{text}.md")
     } else if text.is_ascii() {
         return None;

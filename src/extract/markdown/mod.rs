@@ -10,7 +10,7 @@ use std::ops::Range;
 use bstr::ByteSlice;
 use pulldown_cmark::{Event, LinkType, Options, Parser, Tag as Element, TagEnd};
 
-use super::facts::{Facts, SUMMARY_LENGTH, Section, Tag, Task, composed, squeeze};
+use super::facts::{Facts, Property, SUMMARY_LENGTH, Section, Tag, Task, squeeze};
 use super::format::{Block, FactReader, FileFormat, Location, has_extension};
 use crate::RelPath;
 use front_matter::Field;
@@ -18,7 +18,9 @@ use links::Origin;
 pub use links::{Link, LinkKind, link_name};
 pub use tags::tag_name;
 
-const EXTENSIONS: [&str; 2] = ["md", "markdown"];
+const EXTENSIONS: [&str; 11] = [
+    "md", "markdown", "mdx", "mdc", "qmd", "rmd", "mdown", "mkd", "mkdn", "mdwn", "livemd",
+];
 
 /// A heading or task is cut here: an underline can make a heading of megabytes of text.
 const LABEL_LENGTH: usize = 1000;
@@ -89,7 +91,7 @@ fn facts(location: &Location<'_>, text: &str) -> Facts {
             offset: 0,
             line: 1,
         },
-        origin: Origin::new(location.layout, location.path),
+        origin: Origin::new(location),
         facts: Facts::default(),
     };
     for field in &fields {
@@ -123,7 +125,7 @@ fn facts(location: &Location<'_>, text: &str) -> Facts {
         .or_else(|| squeeze(&text[body_start..], SUMMARY_LENGTH));
     facts.metadata = fields
         .into_iter()
-        .map(|field| (composed(field.key), composed(field.value)))
+        .map(|field| Property::new(field.key, field.value))
         .collect();
     facts
 }
@@ -249,7 +251,7 @@ impl<'a> Reader<'a> {
                     self.link(range.start, |origin, line| origin.quoted(line, &code));
                 }
                 Event::Start(Element::Heading { level, .. }) => self.heading(level as u8, range),
-                Event::TaskListMarker(done) => self.task(done, range.end),
+                Event::Start(Element::Item) => self.item(range),
                 Event::Start(
                     Element::Link {
                         link_type,
@@ -288,7 +290,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn task(&mut self, done: bool, after_box: usize) {
+    fn item(&mut self, range: Range<usize>) {
+        let source = &self.window[range.clone()];
+        let Some((mark, rest)) = checkbox(source) else {
+            return;
+        };
+        let (done, after_box) = (matches!(mark, 'x' | 'X' | '-'), range.end - rest.len());
         let rest = self.window[after_box..].lines().next().unwrap_or_default();
         let text = squeeze(rest, LABEL_LENGTH).unwrap_or_default();
         let line = self.line(after_box);
@@ -296,7 +303,7 @@ impl<'a> Reader<'a> {
     }
 
     fn tag(&mut self, hash: usize) {
-        if let Some(name) = tags::inline(self.window, hash) {
+        if let Some(name) = tags::inline(self.window, hash, self.origin.is_in_vault()) {
             let line = self.line(hash);
             self.facts.tags.push(Tag { line, name });
         }
@@ -306,6 +313,23 @@ impl<'a> Reader<'a> {
         let line = self.line(offset);
         self.facts.links.extend(make(&self.origin, line));
     }
+}
+
+/// The mark in the checkbox that a list item starts with, and what follows the box. The parser
+/// knows only `[ ]` and `[x]`, but people also write `[/]`, `[>]` and others.
+fn checkbox(item: &str) -> Option<(char, &str)> {
+    let item = item.trim_start_matches(|c: char| c.is_whitespace() || c == '>');
+    let (_bullet, text) = item.split_once([' ', '\t', '\n'])?;
+    let mut chars = text
+        .trim_start_matches([' ', '\t'])
+        .strip_prefix('[')?
+        .chars();
+    let mark = chars.next().filter(|mark| !"[]\r\n".contains(*mark))?;
+    let rest = chars.as_str().strip_prefix(']')?;
+    rest.chars()
+        .next()
+        .is_none_or(char::is_whitespace)
+        .then_some((mark, rest))
 }
 
 /// The source of a heading without its underline, or its opening and closing `#`s.
