@@ -83,7 +83,12 @@ impl Exit {
 pub fn main() -> ExitCode {
     crate::query::reports::serve_statement_if_asked();
     let arguments = mount::as_mount_command(std::env::args_os().collect(), Command::has_subcommand);
-    match run(Cli::parse_from(query::protect_exclusions(arguments)).command) {
+    match run(
+        Cli::parse_from(query::protect_question(query::protect_exclusions(
+            arguments,
+        )))
+        .command,
+    ) {
         Ok(Exit::Success) => ExitCode::SUCCESS,
         Ok(Exit::Negative) => ExitCode::from(1),
         Ok(Exit::Child(status)) => ExitCode::from(status),

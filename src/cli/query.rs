@@ -10,14 +10,29 @@ use bytesize::ByteSize;
 use super::ask::text_format;
 use super::target::{SourceArg, Target};
 use super::{Exit, count, say};
-use crate::engine::Status;
-use crate::query::{Grep, Question, Search, gaps};
+use crate::engine::{MeaningStatus, Status};
+use crate::query::{Ask, Grep, Question, Search, gaps};
 use crate::render::Format;
 use crate::source::Source;
 use crate::{Result, index};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Answer a question in plain language with the best passages
+    #[command(after_help = ASK_EXAMPLES)]
+    Ask {
+        /// Any words, and filters such as tag:NAME
+        #[arg(required = true, value_name = "QUESTION")]
+        words: Vec<OsString>,
+        /// The most that the answer may cost, at four bytes a token [default: 1000]
+        #[arg(long, value_name = "TOKENS")]
+        budget: Option<usize>,
+        /// Print one JSON object per passage
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        source: SourceArg,
+    },
     /// Find files by their words, best first
     #[command(after_help = SEARCH_EXAMPLES)]
     Search {
@@ -57,7 +72,7 @@ pub enum Command {
         #[command(flatten)]
         listing: Listing,
     },
-    /// Bring the index up to date
+    /// Bring the index up to date, and embed every passage if the model is installed
     #[command(after_help = "Examples:\n  workfs index -C ~/notes\n  workfs index --rebuild")]
     Index {
         /// Throw the index away first
@@ -73,6 +88,11 @@ pub enum Command {
         source: Option<PathBuf>,
     },
 }
+
+const ASK_EXAMPLES: &str = "Examples:
+  workfs ask why did we choose sqlite
+  workfs ask 'what broke the deploy?' modified:7d --budget 300
+  workfs ask how do retries work --json -C team.work";
 
 const SEARCH_EXAMPLES: &str = r#"Examples:
   workfs search memory recall
@@ -113,6 +133,18 @@ impl Listing {
 impl Command {
     pub(super) fn run(self) -> Result<Exit> {
         match self {
+            Self::Ask {
+                words,
+                budget,
+                json,
+                source,
+            } => {
+                let question = words.join(OsStr::new(" ")).to_string_lossy().into();
+                let format = if json { Format::Json } else { text_format() };
+                source
+                    .resolve()?
+                    .print(Question::Ask(Ask { question, budget }), format)
+            }
             Self::Search {
                 words,
                 any,
@@ -156,6 +188,37 @@ impl Command {
     }
 }
 
+/// Keeps what is no option of `ask`, such as `--force` or `-5`, from being refused as one.
+pub fn protect_question(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    if arguments.get(1).is_none_or(|command| command != "ask") {
+        return arguments;
+    }
+    let mut commands =
+        <Command as clap::Subcommand>::augment_subcommands(clap::Command::new("workfs"));
+    commands.build();
+    let ask = commands
+        .find_subcommand("ask")
+        .expect("it is defined above");
+    let is_option = |word: &str| {
+        let long = word.strip_prefix("--").and_then(|it| it.split('=').next());
+        ask.get_arguments().any(|option| {
+            let takes_value = option.get_action().takes_values();
+            let rest = option
+                .get_short()
+                .and_then(|it| word.strip_prefix(['-', it].map(String::from).concat().as_str()));
+            (long.is_some() && long == option.get_long())
+                || rest.is_some_and(|rest| takes_value || rest.is_empty())
+        })
+    };
+    for argument in arguments.iter_mut().take_while(|it| *it != "--") {
+        let word = argument.to_string_lossy();
+        if word.starts_with('-') && !is_option(&word) {
+            *argument = OsString::from_iter([OsStr::new(" "), argument]);
+        }
+    }
+    arguments
+}
+
 /// Keeps `-word` in a search from being taken for options, by putting a space before it.
 pub fn protect_exclusions(mut arguments: Vec<OsString>) -> Vec<OsString> {
     let is_exclusion = |argument: &[u8]| {
@@ -182,12 +245,13 @@ pub fn protect_exclusions(mut arguments: Vec<OsString>) -> Vec<OsString> {
 
 fn update(target: &Target, rebuild: bool) -> Result<Exit> {
     let mut answer = Vec::new();
-    target.ask(Question::Index { rebuild }, Format::Json, &mut answer)?;
+    let outcome = target.ask(Question::Index { rebuild }, Format::Json, &mut answer)?;
     let Status {
         files,
         skipped,
         unreadable,
         index_bytes,
+        meaning,
         error,
         ..
     } = serde_json::from_slice(&answer)?;
@@ -197,8 +261,16 @@ fn update(target: &Target, rebuild: bool) -> Result<Exit> {
         count(files, "file", "files"),
         ByteSize(index_bytes)
     )?;
+    if let Some(MeaningStatus { passages, embedded }) = meaning {
+        writeln!(
+            stdout(),
+            "{embedded} of {} embedded",
+            count(passages as u64, "passage", "passages")
+        )?;
+    }
     gaps::unreadable(unreadable)
         .into_iter()
+        .chain(outcome.notes)
         .chain(error)
         .for_each(say);
     Ok(Exit::Success)

@@ -4,6 +4,7 @@
 //! drained, and then for one round of the worker if anything is dirty.
 
 mod backlog;
+mod embedding;
 mod memory;
 mod provenance;
 mod status;
@@ -17,6 +18,8 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use backlog::Backlog;
+use embedding::Embedder;
+pub use embedding::{MAX_PASSAGES, MeaningStatus, Similarities};
 pub(crate) use memory::{limit_hoarding, release_memory};
 pub use status::{IndexState, Status};
 pub(crate) use worker::without_panic;
@@ -52,6 +55,7 @@ struct Shared {
     /// `None` where nothing is to be watched.
     watcher: Option<Result<Watcher>>,
     desk: Arc<Desk>,
+    embedder: Embedder,
     progress: Progress,
     closing: Cancel,
     open_writers: OnceLock<Box<OpenWriters>>,
@@ -90,6 +94,23 @@ impl Desk {
     }
 }
 
+impl Shared {
+    /// What the last round left, fresh or not.
+    fn last_snapshot(&self) -> Option<Arc<Snapshot>> {
+        self.desk.state.lock().outcome.clone()?.ok()
+    }
+
+    /// Returns when the last snapshot's generation is not the one `seen`, or at the latest after `timeout`.
+    fn wait_for_snapshot(&self, seen: Option<u64>, timeout: Duration) {
+        let is_seen = |state: &mut State| {
+            let snapshot = state.outcome.iter().flatten().next();
+            snapshot.map(|snapshot| snapshot.generation()) == seen
+        };
+        let desk = &self.desk;
+        (desk.round_ended).wait_while_for(&mut desk.state.lock(), is_seen, timeout);
+    }
+}
+
 impl Engine {
     /// Returns at once. Whatever goes wrong later is told by queries and by [`Engine::status`].
     pub fn start(source: Arc<Source>, mode: Mode) -> Arc<Self> {
@@ -108,10 +129,14 @@ impl Engine {
             mode,
             watcher,
             desk,
+            embedder: Embedder::default(),
             progress: Progress::default(),
             closing: Cancel::default(),
             open_writers: OnceLock::new(),
         });
+        if mode == Mode::Live {
+            embedding::spawn(shared.clone());
+        }
         let worker = Mutex::new(Some(worker::spawn(shared.clone())));
         Arc::new(Self { shared, worker })
     }
@@ -215,6 +240,7 @@ impl Engine {
             // Who wrote the last changes is known only now.
             let _ = self.fresh(&Cancel::default());
         }
+        self.shared.embedder.close();
         closing.cancel();
         let state = desk.state.lock();
         desk.work_arrived.notify_one();

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use super::Engine;
+use super::{Engine, MeaningStatus};
 
 /// Whether queries are answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,7 +44,9 @@ pub struct Status {
     pub built: bool,
     /// The index's size on disk.
     pub index_bytes: u64,
-    /// Why the state is degraded, or why changes are not being recorded.
+    /// How much can be ranked by meaning; `None` without the model.
+    pub meaning: Option<MeaningStatus>,
+    /// Why the state is degraded, why changes are not being recorded, or why nothing is embedded.
     pub error: Option<String>,
 }
 
@@ -60,6 +62,7 @@ impl Engine {
     pub fn status(&self) -> Status {
         let shared = &self.shared;
         let misplaced = shared.source.check_in_place().err();
+        let meaning = shared.embedder.status(shared.last_snapshot().as_deref());
         let state = shared.desk.state.lock();
         let snapshot = state
             .outcome
@@ -92,8 +95,10 @@ impl Engine {
             },
             built: snapshot.is_some(),
             index_bytes: snapshot.map_or(0, |snapshot| snapshot.bytes_on_disk()),
+            meaning,
             error: failure
                 .or_else(|| state.journal.clone()?.err())
+                .or_else(|| self.embedding_failure())
                 .map(|error| error.to_string()),
         }
     }

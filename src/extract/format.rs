@@ -34,6 +34,11 @@ pub trait FileFormat: Sync {
         false
     }
 
+    /// The offset after any front matter, given the start of the file's text.
+    fn body_start(&self, _text: &[u8]) -> usize {
+        0
+    }
+
     /// Whether its facts can have sections.
     fn has_headings(&self) -> bool {
         false

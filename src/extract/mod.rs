@@ -7,13 +7,14 @@ mod facts;
 mod format;
 mod json;
 mod markdown;
+pub mod passages;
 pub mod secrets;
 pub(crate) mod session;
 mod text;
 
 pub use escapes::{PAD, unescape};
 pub use facts::{Facts, Section, Task, is_skill};
-pub use format::{Block, FactReader, FileFormat, Location};
+pub use format::{Block, FactReader, FileFormat, Location, Message, Role};
 pub use markdown::{Link, LinkKind, first_paragraph, link_name, tag_name};
 
 use crate::RelPath;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::iter;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -196,6 +197,12 @@ impl Snapshot {
     /// The catalog, for statements on its documented tables. It may be newer than this snapshot.
     pub fn catalog_file(&self) -> &CatalogFile {
         self.readers.file()
+    }
+
+    /// The directory of the index.
+    pub fn dir(&self) -> &Path {
+        let catalog = self.readers.file().path();
+        catalog.parent().expect("it lies in a directory")
     }
 
     /// The size of the index on disk.

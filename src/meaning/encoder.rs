@@ -1,5 +1,6 @@
 //! Runs the model: text in, vector out.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,6 +16,12 @@ const MAX_TOKENS: usize = 512;
 
 /// Prose reaches [`MAX_TOKENS`] well within this many bytes, so no more is tokenized.
 const MAX_BYTES: usize = 16 * MAX_TOKENS;
+
+/// An English question may hold this many names or terms that are no token.
+const JARGON_WORDS: usize = 2;
+
+/// Of the other words, nearly all are tokens in English, and under half in Spanish or German.
+const FAMILIAR: Range<f32> = 0.6..0.85;
 
 /// The model, in memory. Any number of threads may use it at once.
 pub struct Encoder {
@@ -71,6 +78,26 @@ impl Encoder {
     /// The vector of a text that may answer questions.
     pub fn passage(&self, text: &str, runner: &Runner) -> Result<Vector> {
         self.embed("passage: ", text, runner)
+    }
+
+    /// From 0 to 1: how well the model knows the language of `text`. It was trained on English,
+    /// most of whose words are one token each. It spells other languages in fragments.
+    pub fn familiarity(&self, text: &str) -> f32 {
+        let text = &text[..text.floor_char_boundary(MAX_BYTES)];
+        let words = text.split(|letter: char| !letter.is_alphabetic());
+        let (mut known, mut unknown, mut foreign) = (0_usize, 0_usize, 0);
+        for word in words.filter(|word| !word.is_empty()) {
+            match self.tokenize(word).as_deref() {
+                _ if !word.is_ascii() => foreign += 1,
+                Ok([_start, _word, _end]) => known += 1,
+                _ => unknown += 1,
+            }
+        }
+        let share = match foreign + unknown.saturating_sub(JARGON_WORDS) {
+            0 => 1.0,
+            strange => known as f32 / (known + strange) as f32,
+        };
+        ((share - FAMILIAR.start) / (FAMILIAR.end - FAMILIAR.start)).clamp(0.0, 1.0)
     }
 
     /// The model was trained with these prefixes, and on the mean of its tokens' vectors.

@@ -7,10 +7,14 @@
 mod download;
 mod encoder;
 mod graph;
+mod key_lists;
+mod loaded;
 pub mod model;
 mod store;
 mod vector;
 
 pub use encoder::{Encoder, Priority, Runner};
+pub use key_lists::KeyLists;
+pub use loaded::{encoder, unload_encoder};
 pub use store::{Key, STORE_FILE, Store};
 pub use vector::Vector;

@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use super::key_lists::KEYS_FILE;
 use super::{STORE_FILE, download, graph};
 use crate::{Context, Digest, Error, Result, dirs};
 
@@ -143,7 +144,7 @@ fn save(onnx: &[u8]) -> Result<()> {
 /// bytes that freed.
 pub fn remove() -> Result<u64> {
     let stores = list(&dirs::cache()?)?.into_iter();
-    let stores = stores.map(|index| index.join(STORE_FILE));
+    let stores = stores.flat_map(|index| [STORE_FILE, KEYS_FILE].map(|name| index.join(name)));
     let mut freed = 0;
     for path in list(&dir()?)?.into_iter().chain(stores) {
         if let Ok(metadata) = path.symlink_metadata() {

@@ -85,14 +85,18 @@ impl Store {
         self.save(saved)
     }
 
-    /// Copies the `wanted` vectors from the stores of other indexes: that of this source before it
-    /// was moved, say.
-    pub fn import(&mut self, wanted: &FxHashSet<Key>) -> Result<()> {
-        let indexes = model::list(&dirs::cache()?)?.into_iter();
-        let others = indexes.map(|index| index.join(STORE_FILE));
-        let others: Vec<_> = others.filter(|path| *path != self.path).collect();
-        let found = others.iter().flat_map(|path| records(path));
-        self.extend(found.filter(|(key, _)| wanted.contains(key)))
+    /// The `wanted` vectors that any index but the one in `dir` has: that of the same source before
+    /// it was moved, say.
+    pub fn find_in_others(dir: &Path, mut wanted: FxHashSet<Key>) -> Result<Vec<(Key, Vector)>> {
+        let others = model::list(&dirs::cache()?)?
+            .into_iter()
+            .filter(|index| index != dir);
+        let all = others.flat_map(|index| records(&index.join(STORE_FILE)));
+        let count = wanted.len();
+        Ok(all
+            .filter(|(key, _)| wanted.remove(key))
+            .take(count)
+            .collect())
     }
 
     /// Erases every vector but the `wanted` ones, from the file too.

@@ -1,4 +1,4 @@
-//! The routes whose names are questions: `hits/`, `json/`, `grep/` and `sql/`.
+//! The routes whose names are questions: `ask/`, `hits/`, `json/`, `grep/` and `sql/`.
 //!
 //! Programs probe every directory for names of their own, and must not be given an answer.
 
@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 
 use super::{Node, Visit};
 use crate::query::reports::Report;
-use crate::query::{Grep, Question, Search};
+use crate::query::{Ask, Grep, Question, Search};
 use crate::render::Format;
 use crate::{Error, ErrorKind, RelPath, Result};
 
@@ -28,6 +28,28 @@ pub fn search_query(name: &[u8]) -> Result<String> {
         return Err(Error::not_found());
     }
     decode(name)
+}
+
+/// A `/` in a question needs no escape: a name with a space and no suffix is a directory in which
+/// the question goes on. Programs probe for no such names.
+pub fn ask(visit: &Visit<'_>, path: &RelPath) -> Result<Node> {
+    let path = path.as_bytes();
+    let first_name = path.split_str("/").next().unwrap_or(path);
+    let is_sentence = first_name.contains(&b' ');
+    let (stem, format) = match (path.strip_suffix(b".md"), path.strip_suffix(b".jsonl")) {
+        _ if !is_sentence && (is_hidden(path) || path.starts_with(b"s.")) => {
+            return Err(Error::not_found());
+        }
+        (Some(stem), _) => (stem, Format::Text),
+        (_, Some(stem)) => (stem, Format::Json),
+        _ if is_sentence => return Ok(Node::Dir),
+        _ => return Err(Error::not_found()),
+    };
+    let ask = Ask {
+        question: stem.to_str_lossy().replace("%2F", "/"),
+        budget: None,
+    };
+    visit.answer(&Question::Ask(ask), format)
 }
 
 pub fn hits(visit: &Visit<'_>, name: &RelPath) -> Result<Node> {

@@ -38,6 +38,7 @@ static ROUTES: &[Route] = &[
         real::or_text(visit, include_str!("README.md"))
     }),
     dir("about", reports::about, no_entries),
+    dir("ask", questions::ask, no_entries),
     unlisted(file("catalog.sqlite", reports::catalog)),
     unlisted(dir(
         "conversations",

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::ops::Range;
 
 use super::reports::{About, Change, Table, Transcript};
-use super::{Context, grep, search};
+use super::{Context, ask, grep, search};
 use crate::RelPath;
 use crate::engine::Status;
 
@@ -18,6 +18,8 @@ pub struct Answer<'a> {
 
 /// The shapes that answers have.
 pub enum Payload<'a> {
+    /// Ranked passages.
+    Passages(ask::Results<'a>),
     /// Ranked files.
     Search(search::Results<'a>),
     /// Matching lines, which are found as they are read.

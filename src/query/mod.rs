@@ -1,6 +1,7 @@
 //! What is the answer? A [`Question`] gives an [`Answer`], which is a value and has no format.
 
 mod answer;
+pub mod ask;
 mod context;
 pub(crate) mod gaps;
 pub mod grep;
@@ -10,7 +11,7 @@ pub mod search;
 
 pub use answer::{Answer, Hit, Line, Notes, Payload};
 pub use context::{Context, with_fresh};
-pub use question::{Grep, Question, Search};
+pub use question::{Ask, Grep, Question, Search};
 
 use crate::Result;
 
@@ -18,10 +19,24 @@ use crate::Result;
 pub fn answer<'a>(question: &Question, sources: &'a [Context<'a>]) -> Result<Answer<'a>> {
     let mut notes = Notes::default();
     let payload = match question {
+        Question::Ask(ask) => Payload::Passages(ask::run(ask, sources, &mut notes)?),
         Question::Search(search) => Payload::Search(search::run(search, sources, &mut notes)?),
         Question::Grep(grep) => Payload::Grep(Box::new(grep::run(grep, sources, &mut notes)?)),
         Question::Report(report) => reports::run(report, sources, &mut notes)?,
-        Question::Index { .. } => Payload::Status(sources[0].engine.status()),
+        Question::Index { .. } => {
+            for Context {
+                engine,
+                snapshot,
+                facts,
+                cancel,
+                ..
+            } in sources
+            {
+                engine.embed_all(snapshot, facts, cancel)?;
+                notes.remarks.extend(engine.take_vector_damage());
+            }
+            Payload::Status(sources[0].engine.status())
+        }
     };
     Ok(Answer { payload, notes })
 }

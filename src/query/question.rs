@@ -8,17 +8,28 @@ use crate::RelPath;
 /// What can be asked of an index.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Question {
+    /// The passages that answer a question in plain language.
+    Ask(Ask),
     /// Ranked files.
     Search(Search),
     /// Every line that matches a regular expression.
     Grep(Grep),
     /// SQL, a view or the like.
     Report(Report),
-    /// Brings the index up to date, and answers with the engine's status.
+    /// Brings the index and the vectors up to date, and answers with the engine's status.
     Index {
         /// Throws the index away first.
         rebuild: bool,
     },
+}
+
+/// A question in plain language.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ask {
+    /// Its text, with any filters.
+    pub question: String,
+    /// In tokens, as if the question ended with `budget:N`.
+    pub budget: Option<usize>,
 }
 
 /// A ranked search.

@@ -1,6 +1,7 @@
 //! How is an answer written? Each shape of answer has a module here, which knows every [`Format`].
 
 mod about;
+mod ask;
 mod changes;
 mod grep;
 mod hit;
@@ -59,11 +60,12 @@ pub struct Outcome {
 }
 
 /// Writes `answer` to `out`. After an error, what was written is no answer.
-pub fn write(answer: Answer<'_>, style: &Style, out: &mut dyn Write) -> Result<Outcome> {
+pub fn write(mut answer: Answer<'_>, style: &Style, out: &mut dyn Write) -> Result<Outcome> {
     let mut out = Output::new(out, style);
     // An empty report is still an answer.
     let mut found = true;
     match answer.payload {
+        Payload::Passages(results) => found = ask::write(&results, &mut answer.notes, &mut out)?,
         Payload::Search(results) => found = search::write(&results, &mut out)?,
         Payload::Grep(results) => found = grep::write(&results, &mut out)?,
         Payload::Lines(lines) => hit::write_list(&lines, &mut out)?,

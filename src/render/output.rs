@@ -90,6 +90,11 @@ impl<'a> Output<'a> {
         self.paths.style.format
     }
 
+    /// Whether this is a virtual file, which has no stderr for its notes.
+    pub fn is_virtual(&self) -> bool {
+        self.paths.style.cwd.is_none()
+    }
+
     pub fn paths(&self) -> &Paths<'a> {
         &self.paths
     }

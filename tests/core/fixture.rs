@@ -19,7 +19,7 @@ impl Fixture {
     pub fn new(files: &[(&str, &str)]) -> Self {
         static HOME: Once = Once::new();
         HOME.call_once(|| {
-            for name in ["XDG_CACHE_HOME", "XDG_STATE_HOME"] {
+            for name in ["XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"] {
                 let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
                 // SAFETY: every test comes here first, so no other thread reads the environment yet.
                 unsafe { std::env::set_var(name, dir) };

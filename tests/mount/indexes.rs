@@ -46,7 +46,7 @@ fn walks_from_the_root_finish_and_meet_no_content_twice() {
         cd "$ROOT"
         same "$(grep -rl plugh .)" ./memory/once.md
         same "$(find . -name once.md)" ./memory/once.md
-        same "$(find indexes/{search,hits,json,grep,sql,about} -mindepth 1)" ''
+        same "$(find indexes/{ask,search,hits,json,grep,sql,about} -mindepth 1)" ''
         du -s .
         tar cf "$OLDPWD/all.tar" .
         rsync -a . "$OLDPWD/synced"

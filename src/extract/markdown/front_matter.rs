@@ -38,6 +38,11 @@ pub(super) fn read(text: &str) -> (Vec<Field>, usize) {
     (fields, block.body)
 }
 
+/// The offset at which the body starts.
+pub(super) fn length(text: &str) -> usize {
+    Block::find(text).map_or(0, |block| block.body)
+}
+
 fn count_lines(text: &str) -> u32 {
     memchr::memchr_iter(b'\n', text.as_bytes()).count() as u32
 }

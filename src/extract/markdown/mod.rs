@@ -58,6 +58,16 @@ impl FileFormat for Markdown {
         true
     }
 
+    fn body_start(&self, text: &[u8]) -> usize {
+        // Counted in lines, since replacing invalid bytes moves offsets.
+        let decoded = text.to_str_lossy();
+        let front_matter = &decoded[..front_matter::length(&decoded)];
+        let lines = text
+            .lines_with_terminator()
+            .take(front_matter.lines().count());
+        lines.map(<[u8]>::len).sum()
+    }
+
     fn has_headings(&self) -> bool {
         true
     }

@@ -21,9 +21,9 @@ pub use snippet::Snippet;
 use super::{Context, Notes, Search, gaps};
 use crate::workspace::ParserKind;
 use crate::{RelPath, Result, parallel};
-use matches::Matches;
-use parse::Query;
-use rank::Ranking;
+pub(super) use matches::Matches;
+pub(super) use parse::Query;
+pub(super) use rank::{Evidence, Ranking, rank_with};
 
 /// Every file that `query` matches, in the order of their paths.
 pub fn matching_files(query: &str, context: &Context<'_>) -> Result<Vec<RelPath>> {
@@ -68,11 +68,7 @@ pub(super) fn run<'a>(
             .push(format!("{shown} of {total} files shown; {way} for all"));
     }
     if total == 0 {
-        let holds_everywhere =
-            |hint: &&String| matches.iter().all(|other| other.hints.contains(hint));
-        notes
-            .remarks
-            .extend(matches[0].hints.iter().filter(holds_everywhere).cloned());
+        notes.remarks.extend(common_hints(&matches));
     }
     if total == 0 && !query.any && matches[0].clauses.len() > 1 {
         let relaxed = Query::parse(&Search {
@@ -97,7 +93,16 @@ pub(super) fn run<'a>(
     })
 }
 
-fn find_in_all<'a>(query: &'a Query, sources: &[Context<'a>]) -> Result<Vec<Matches<'a>>> {
+/// The hints on filters that hold for every source.
+pub(super) fn common_hints(matches: &[Matches<'_>]) -> Vec<String> {
+    let is_common = |hint: &&String| matches.iter().all(|other| other.hints.contains(hint));
+    matches[0].hints.iter().filter(is_common).cloned().collect()
+}
+
+pub(super) fn find_in_all<'a>(
+    query: &'a Query,
+    sources: &[Context<'a>],
+) -> Result<Vec<Matches<'a>>> {
     let find = |context| Matches::find(&query.expr, context);
     sources.iter().map(find).collect()
 }

@@ -1,10 +1,12 @@
 //! Questions in plain language, in which any word is enough and punctuation is only that.
 
 use super::lex::{self, Token};
+use super::matches::Matches;
 use super::parse::{self, DEFAULT_LIMIT, Expr, Query};
 use super::phrase::Phrase;
 use super::stop_words::is_stop_word;
 use crate::Result;
+use crate::query::Context;
 
 /// Words after this many are ignored, which bounds the work for a pasted page.
 const MAX_WORDS: usize = 1024;
@@ -12,7 +14,6 @@ const MAX_WORDS: usize = 1024;
 impl Query {
     /// The words and filters of a question, and its text without those filters.
     /// All other syntax is text, and so is a filter with a bad value.
-    #[allow(dead_code)]
     pub fn from_question(question: &str) -> (Self, String) {
         let mut tokens = Vec::new();
         for token in lex::tokens(question) {
@@ -32,6 +33,18 @@ impl Query {
             limit: DEFAULT_LIMIT,
         };
         (query, text.join(" "))
+    }
+
+    /// By id, whether a file passes the filters of a question, whatever words it has.
+    pub fn passing_filters(&self, context: &Context<'_>) -> Result<Vec<bool>> {
+        let mut passes = vec![true; context.snapshot.id_limit()];
+        if let Expr::All(parts) = &self.expr {
+            for filter in parts.iter().filter(|part| !part.is_words()) {
+                let found = Matches::find(filter, context)?.is_match;
+                (passes.iter_mut().zip(found)).for_each(|(all, one)| *all &= one);
+            }
+        }
+        Ok(passes)
     }
 }
 

@@ -170,6 +170,20 @@ pub fn rank<'a>(
     matches: &[Matches<'_>],
     sources: &[Context<'a>],
 ) -> Result<Ranking<'a>> {
+    rank_with(query, matches, sources, |_| false)
+}
+
+/// The same, but files that are `pinned` are listed past the query's limit.
+pub fn rank_with<'a>(
+    query: &Query,
+    matches: &[Matches<'_>],
+    sources: &[Context<'a>],
+    pinned: impl Fn(&Ranked<'_>) -> bool,
+) -> Result<Ranking<'a>> {
+    let cut = |files: &mut Vec<Ranked<'a>>, limit: usize| {
+        let rest = files.split_off(limit.min(files.len()));
+        files.extend(rest.into_iter().filter(&pinned));
+    };
     let statistics = Statistics::new(matches, sources);
     let mut files: Vec<_> = (matches.iter().zip(sources))
         .flat_map(|(matches, context)| score(matches, context, &statistics))
@@ -194,7 +208,7 @@ pub fn rank<'a>(
     let kept = query.limit.max(reranked);
     if kept < total {
         files.select_nth_unstable_by(kept, order);
-        files.truncate(kept);
+        cut(&mut files, kept);
     }
     files.sort_unstable_by(order);
 
@@ -216,7 +230,7 @@ pub fn rank<'a>(
         }
     }
     best.sort_unstable_by(order);
-    files.truncate(query.limit);
+    cut(&mut files, query.limit);
     if !query.by_recency {
         // Temporary files come last, and their scores must agree.
         for index in 1..files.len() {
