@@ -22,6 +22,12 @@ need_packages() {
     fi
 }
 
+# Installs the programs that the tests drive through real mounts.
+need_test_packages() {
+    need_packages gcc libc6-dev fuse3 curl git ripgrep vim rsync sqlite3 lmdb-utils jq \
+        perl attr acl util-linux bsdutils procps
+}
+
 # Installs PyPI packages into an environment under target/, and puts it on the PATH.
 need_python_packages() {
     local environment=$PWD/target/python

@@ -1,7 +1,7 @@
 //! Slow requests, answered off the FUSE threads so that they hold up nobody else.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use fuser::{Errno, Request, RequestId};
@@ -22,6 +22,9 @@ const ENDING: [i32; 5] = [
     libc::SIGTERM,
 ];
 
+/// How long an interrupted request goes on if we cannot see which signal its caller got.
+const UNKNOWN_SIGNAL_GRACE: Duration = Duration::from_secs(2);
+
 type Job = Box<dyn FnOnce() + Send>;
 
 /// As many threads as there are waiting callers, so that no request queues behind a runaway one.
@@ -34,6 +37,7 @@ pub struct Workers {
 struct Running {
     caller: u32,
     cancel: Cancel,
+    began: Instant,
 }
 
 impl Workers {
@@ -56,6 +60,7 @@ impl Workers {
             Running {
                 caller,
                 cancel: cancel.clone(),
+                began: Instant::now(),
             },
         );
         let job = Box::new(move || {
@@ -84,11 +89,21 @@ impl Workers {
     /// those to fail its `open`. It reports only the first, so `EAGAIN` has fuser ask again.
     pub fn interrupt(&self, id: RequestId) -> Result<(), Errno> {
         let running = self.running.lock();
-        let Some(Running { caller, cancel }) = running.get(&id) else {
+        let Some(Running {
+            caller,
+            cancel,
+            began,
+        }) = running.get(&id)
+        else {
             return Ok(());
         };
         let ending = ENDING.iter().fold(0, |set, signal| set | 1 << (signal - 1));
-        if pending_signals(*caller).is_some_and(|pending| pending & ending == 0) {
+        let is_ending = match pending_signals(*caller) {
+            Some(pending) => pending & ending != 0,
+            // The caller is outside our PID namespace.
+            None => began.elapsed() > UNKNOWN_SIGNAL_GRACE,
+        };
+        if !is_ending {
             return Err(Errno::EAGAIN);
         }
         cancel.cancel();

@@ -8,9 +8,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
 pub use dir::DirTree;
-#[allow(unused_imports)]
-pub(crate) use dir::open_beneath;
-pub(crate) use dir::{is_remote, proc_path, reopen};
+pub(crate) use dir::{is_remote, open_beneath, proc_path, reopen};
 
 use crate::{Digest, RelPath};
 

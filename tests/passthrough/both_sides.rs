@@ -3,13 +3,10 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::time::Duration;
 
-use rusqlite::Connection;
-
 use crate::rig::{
-    Dice, Mapping, Rig, errno, mounted, mounted_with, names, open, read, soon, write,
+    Dice, Mapping, Rig, errno, mounted, mounted_with, names, on_both_sides, open, read, soon, write,
 };
 
 /// Has `replace` put new text at `path` again and again, and expects each at the very next open.
@@ -203,15 +200,6 @@ fn a_reader_gets_no_zeros_from_a_file_that_is_emptied_under_it() {
     });
 }
 
-/// Runs `work` at the same time in the source and in the mount.
-fn on_both_sides<T: Send>(rig: &Rig, work: impl Fn(&Path, &str) -> T + Sync) -> [T; 2] {
-    let work = &work;
-    std::thread::scope(|scope| {
-        let threads = ["src", "mnt"].map(|side| scope.spawn(move || work(&rig.path(side), side)));
-        threads.map(|thread| thread.join().unwrap())
-    })
-}
-
 #[test]
 fn no_appended_line_is_lost() {
     mounted_with(&[], "touch log", |rig| {
@@ -231,76 +219,6 @@ fn no_appended_line_is_lost() {
                     .map(|number| number.parse::<u32>().unwrap())
                     .eq(0..5000)
             );
-        }
-    });
-}
-
-/// Inserts rows from both sides, and expects every one that was acknowledged.
-fn sqlite_keeps_its_rows(journal_mode: &str, rows_per_connection: u32) {
-    mounted(|rig| {
-        let schema = format!("pragma journal_mode = {journal_mode}; create table rows (side)");
-        Connection::open(rig.src("db"))
-            .unwrap()
-            .execute_batch(&schema)
-            .unwrap();
-        let acknowledged = on_both_sides(rig, |dir, side| {
-            let session = |_| {
-                let db = Connection::open(dir.join("db")).unwrap();
-                let insert =
-                    format!("pragma synchronous = off; insert into rows values ('{side}')");
-                (0..rows_per_connection)
-                    .take_while(|_| db.execute_batch(&insert).is_ok())
-                    .count()
-            };
-            (0..300 / rows_per_connection).map(session).sum::<usize>()
-        });
-        let db = Connection::open(rig.src("db")).unwrap();
-        let one = |query| {
-            db.query_row(query, [], |row| row.get::<_, String>(0))
-                .unwrap()
-        };
-        assert_eq!(one("pragma integrity_check"), "ok");
-        let kept = one("select sum(side = 'src') || ' ' || sum(side = 'mnt') from rows");
-        assert_eq!(kept, format!("{} {}", acknowledged[0], acknowledged[1]));
-        if journal_mode != "wal" || rig.passes_through() {
-            assert_eq!(acknowledged, [300, 300]);
-        }
-    });
-}
-
-#[test]
-fn sqlite_with_a_rollback_journal_loses_no_row() {
-    sqlite_keeps_its_rows("delete", 300);
-}
-
-#[test]
-fn sqlite_in_wal_mode_loses_no_row() {
-    sqlite_keeps_its_rows("wal", 300);
-}
-
-#[test]
-fn sqlite_in_wal_mode_loses_no_row_as_connections_come_and_go() {
-    sqlite_keeps_its_rows("wal", 3);
-}
-
-#[test]
-fn a_wal_database_is_shared_or_else_busy_on_the_other_side() {
-    mounted(|rig| {
-        let is_shared = rig.passes_through();
-        for (first, second) in [("src", "mnt"), ("mnt", "src")] {
-            let connect = |side| Connection::open(rig.path(side).join(first)).unwrap();
-            let (holder, other) = (connect(first), connect(second));
-            holder
-                .execute_batch("pragma journal_mode = wal; create table rows (n)")
-                .unwrap();
-            connect(first)
-                .execute("insert into rows values (1)", [])
-                .unwrap();
-            other.busy_timeout(Duration::ZERO).unwrap();
-            let insert = || other.execute("insert into rows values (2)", []).is_ok();
-            assert_eq!(insert(), is_shared);
-            drop(holder);
-            soon(insert);
         }
     });
 }

@@ -9,7 +9,9 @@ use std::time::{Duration, UNIX_EPOCH};
 use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags, SeekFrom, XattrFlags};
 use rustix::io::Errno;
 
-use crate::rig::{Mapping, is_root, mounted, mounted_with, names, open, read, write};
+use crate::rig::{
+    Mapping, is_root, linux_is_at_least, mounted, mounted_with, names, open, read, write,
+};
 
 #[test]
 fn a_write_is_in_the_source_when_it_returns() {
@@ -22,13 +24,7 @@ fn a_write_is_in_the_source_when_it_returns() {
 
 #[test]
 fn kernel_passthrough_is_used_where_permitted() {
-    let release = read("/proc/sys/kernel/osrelease");
-    let version: Vec<u32> = release
-        .split('.')
-        .take(2)
-        .map(|part| part.parse().unwrap())
-        .collect();
-    if version >= vec![6, 9] && is_root() {
+    if linux_is_at_least([6, 9]) && is_root() {
         mounted(|rig| assert_eq!(rig.passes_through(), !rig.is_route_off()));
     }
 }
@@ -164,7 +160,11 @@ fn appending_can_be_switched_off_on_an_open_file() {
 fn a_nameless_file_can_be_linked_in() {
     mounted(|rig| {
         let flags = OFlags::TMPFILE | OFlags::WRONLY;
-        let mut file = File::from(rustix::fs::open(rig.mnt(""), flags, Mode::RWXU).unwrap());
+        let opened = rustix::fs::open(rig.mnt(""), flags, Mode::RWXU);
+        if !linux_is_at_least([6, 1]) {
+            return assert_eq!(opened.unwrap_err(), Errno::OPNOTSUPP);
+        }
+        let mut file = File::from(opened.unwrap());
         file.write_all(b"whole").unwrap();
         let nameless = format!("/proc/self/fd/{}", file.as_raw_fd());
         rustix::fs::linkat(

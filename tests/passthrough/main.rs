@@ -4,6 +4,8 @@
 mod common;
 
 mod both_sides;
+mod containers;
+mod databases;
 mod files;
 mod load;
 mod locks;
@@ -11,6 +13,8 @@ mod moves;
 mod names;
 mod onlookers;
 mod options;
+mod page_cache;
 mod provenance;
+mod real_indexes;
 mod rig;
 mod watchers;

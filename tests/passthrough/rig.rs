@@ -17,9 +17,6 @@ use crate::common::{Ran, Sandbox, WORKFS, fuse_available, skip};
 /// How long something that must happen may take.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
-/// The values of `WORKFS_KERNEL_PASSTHROUGH`.
-const ROUTES: [&str; 2] = ["on", "off"];
-
 pub struct Rig {
     sandbox: Sandbox,
     route: &'static str,
@@ -46,7 +43,12 @@ pub fn unmounted(test: impl Fn(&Rig)) {
     if !fuse_available() {
         return;
     }
-    for route in ROUTES {
+    // The values of `WORKFS_KERNEL_PASSTHROUGH`. On an older kernel they give the same mount.
+    let routes: &[_] = match linux_is_at_least([6, 9]) {
+        true => &["on", "off"],
+        false => &["on"],
+    };
+    for route in routes {
         eprintln!("kernel passthrough {route}");
         test(&Rig::new(route));
     }
@@ -171,6 +173,15 @@ pub fn names(dir: impl AsRef<Path>) -> Vec<String> {
     names
 }
 
+/// Runs `work` at the same time in the source and in the mount.
+pub fn on_both_sides<T: Send>(rig: &Rig, work: impl Fn(&Path, &str) -> T + Sync) -> [T; 2] {
+    let work = &work;
+    std::thread::scope(|scope| {
+        let threads = ["src", "mnt"].map(|side| scope.spawn(move || work(&rig.path(side), side)));
+        threads.map(|thread| thread.join().unwrap())
+    })
+}
+
 /// Waits for what is promised only as "soon", and far sooner than any cache expires.
 #[track_caller]
 pub fn soon(mut holds: impl FnMut() -> bool) {
@@ -194,6 +205,12 @@ pub fn is_root() -> bool {
         skip("it needs root");
     }
     is_root
+}
+
+pub fn linux_is_at_least(version: [u32; 2]) -> bool {
+    let release = read("/proc/sys/kernel/osrelease");
+    let numbers = release.split('.').take(2);
+    numbers.map(|it| it.parse::<u32>().unwrap()).ge(version)
 }
 
 /// A shared, writable mapping of a file's first page.

@@ -110,12 +110,16 @@ impl Core {
         size: u64,
         drop_set_id: bool,
     ) -> Result<()> {
-        if let Some(inode) = self.open_inode(ino) {
-            inode.state.lock().was_truncated = true;
-        }
-        let truncate = || match is_writable {
-            true => fs::ftruncate(file, size),
-            false => fs::ftruncate(reopen(file, OFlags::WRONLY)?, size),
+        let inode = self.open_inode(ino);
+        let truncate = || {
+            let mut truncated_by = inode.as_ref().map(|inode| inode.truncated_by.lock());
+            if let Some(thread) = &mut truncated_by {
+                **thread = Some(caller.tid);
+            }
+            match is_writable {
+                true => fs::ftruncate(file, size),
+                false => fs::ftruncate(reopen(file, OFlags::WRONLY)?, size),
+            }
         };
         let path = self.nodes.lock().path(ino);
         self.credited(path.as_ref(), Some(self.writers.describe(caller)), truncate)?;
@@ -128,6 +132,9 @@ impl Core {
     /// Changes nothing. The kernel would take a new mtime here for its own doing and keep the
     /// file's pages, so it gets the old one, and has to ask again.
     fn answer_nudge(&self, caller: Caller, ino: INodeNo) -> Result<Report> {
+        if self.outside.is_herald(caller) {
+            self.outside.touch.set(true);
+        }
         let last = self.nodes.lock().get(ino).ok_or(Errno::NOENT)?.stat;
         let now = match self.any_handle(ino) {
             Some(file) => Stat::of(file),

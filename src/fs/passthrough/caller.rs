@@ -14,7 +14,8 @@ use rustix::fs::Mode;
 use rustix::io::Result;
 use rustix::thread::{self, CapabilitySet, UnshareFlags};
 
-use super::{Core, INDEXES};
+use super::Core;
+use super::real_indexes::is_database;
 use crate::RelPath;
 use crate::journal::Writer;
 
@@ -166,7 +167,7 @@ impl Core {
         writer: Option<Writer>,
         change: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let Some(path) = path.filter(|path| path.names().next() != Some(INDEXES)) else {
+        let Some(path) = path.filter(|path| !is_database(path)) else {
             return change();
         };
         self.engine.touched(path, writer.clone());

@@ -42,6 +42,7 @@ pub fn read_with<T>(
 impl Core {
     pub(super) fn read(
         &self,
+        caller: Caller,
         fh: FileHandle,
         offset: u64,
         size: usize,
@@ -52,8 +53,10 @@ impl Core {
             Ok(handle) => handle,
             Err(errno) => return answer(Err(errno)),
         };
+        let is_direct = flags.0 & libc::O_DIRECT != 0;
+        self.wait_for_truncation(caller, &handle, offset);
         read_with(&handle.fd, offset, size, |read| match read {
-            Ok(data) if flags.0 & libc::O_DIRECT == 0 && would_be_padded(&handle, size, data) => {
+            Ok(data) if !is_direct && self.would_be_padded(&handle, size, data.len()) => {
                 answer(Err(Errno::INTR));
             }
             read => answer(read),
@@ -137,19 +140,6 @@ impl Core {
             handle.inode.state.lock().writer = writer.map(|writer| (writer, stat.stamp()));
         }
         Ok(result)
-    }
-}
-
-/// Whether the file has shrunk, and the kernel might fill its cache with zeros where `data` ends.
-///
-/// Of several short answers to reading ahead it takes only the first for the end of the file, and
-/// if they fail it asks again for a single page. While it truncates a file it takes none. The
-/// reader then has to try again, by when the size is right.
-fn would_be_padded(handle: &Handle, asked: usize, data: &[u8]) -> bool {
-    let page = rustix::param::page_size();
-    asked - data.len() >= page && {
-        let state = handle.inode.state.lock();
-        state.cached_readers.contains(&handle.fh) && (asked > page || state.was_truncated)
     }
 }
 

@@ -38,6 +38,8 @@ pub struct OpenInode {
     pub state: Mutex<OpenState>,
     /// Signalled when a lock may have gone.
     pub freed: Condvar,
+    /// The thread that last set the size through the mount. Locked while it does so.
+    pub truncated_by: Mutex<Option<u32>>,
 }
 
 #[derive(Default)]
@@ -47,8 +49,8 @@ pub struct OpenState {
     pub backing: Option<Arc<BackingId>>,
     /// The handles that read through the page cache.
     pub cached_readers: Vec<FileHandle>,
-    /// Whether its size was set through the mount.
-    pub was_truncated: bool,
+    /// Whether the pages were dropped for a new lock, and nothing has been read since.
+    pub is_refreshed_for_lock: bool,
     /// Who last showed an intent to write, and the state that was last credited to anyone.
     pub writer: Option<(Writer, Stamp)>,
     pub locks: Locks,

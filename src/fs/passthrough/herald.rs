@@ -13,12 +13,13 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use fuser::{SetAttr, TimeOrNow};
 use parking_lot::Mutex;
-use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxFlags, Timespec, Timestamps};
+use rustix::fs::{self, AtFlags, Mode, OFlags, StatxFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 
-use super::outside::{Inbox, News};
+use super::outside::{Inbox, News, PendingTouch};
 use super::resolve::HANDLE;
 use crate::RelPath;
+use crate::tree::open_beneath;
 
 /// An instant of 1970 that no real file is given.
 const NUDGE: Duration = Duration::new(0x0077_6673, 0x2776_6673);
@@ -33,6 +34,7 @@ pub struct Herald {
     pub point: PathBuf,
     pub news: Arc<Inbox<News>>,
     pub tid: Arc<AtomicU32>,
+    pub touch: Arc<PendingTouch>,
     /// Held while the mount is in use, which would make unmounting it fail.
     pub busy: Arc<Mutex<()>>,
 }
@@ -78,23 +80,13 @@ impl Herald {
     }
 
     fn announce(&self, path: &RelPath, news: News, mount: (u32, u32)) -> Result<()> {
-        let root = open_root(&self.point)?;
-        // After an unmount the path may lead to the real files, whose times must stay.
-        if device(&root)? != mount {
-            return Err(Errno::NODEV);
-        }
+        let root = in_mount(open_root(&self.point)?, mount)?;
         if path.is_root() {
-            return nudge(&root);
+            return self.nudge(&root);
         }
-        let beneath = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-        let open = |flags: OFlags| {
-            fs::openat2(
-                &root,
-                path.as_bytes(),
-                flags | OFlags::CLOEXEC,
-                Mode::empty(),
-                beneath,
-            )
+        let open = |flags| {
+            let file = open_beneath(root.as_fd(), path.as_bytes(), flags, Mode::empty())?;
+            in_mount(file, mount)
         };
         // This is the file that the kernel knows by the name, and that someone may be watching.
         let old = open(HANDLE)?;
@@ -110,16 +102,30 @@ impl Herald {
             StatxFlags::BASIC_STATS,
         )
         .and_then(|now| Ok(now.stx_ino == cached(&old)?.stx_ino));
-        nudge(&old)?;
+        self.nudge(&old)?;
         match is_same {
-            Ok(false) => nudge(&open(HANDLE)?),
+            Ok(false) => self.nudge(&open(HANDLE)?),
             _ => Ok(()),
         }
+    }
+
+    fn nudge(&self, file: &OwnedFd) -> Result<()> {
+        let result = set_mtime(file);
+        self.touch.set(false);
+        result
     }
 }
 
 fn open_root(point: &Path) -> Result<OwnedFd> {
     fs::open(point, HANDLE | OFlags::CLOEXEC, Mode::empty())
+}
+
+/// After an unmount, or past another mount, a path leads to real files, whose times must stay.
+fn in_mount(file: OwnedFd, mount: (u32, u32)) -> Result<OwnedFd> {
+    match device(&file)? == mount {
+        true => Ok(file),
+        false => Err(Errno::XDEV),
+    }
 }
 
 /// What the kernel knows of a file without asking us.
@@ -138,7 +144,7 @@ fn device(file: impl AsFd) -> Result<(u32, u32)> {
 
 const ITSELF: &CStr = c"";
 
-fn nudge(file: &OwnedFd) -> Result<()> {
+fn set_mtime(file: &OwnedFd) -> Result<()> {
     let times = Timestamps {
         last_access: Timespec {
             tv_sec: 0,

@@ -16,13 +16,13 @@ use fuser::{
 use rustix::fs::{self, AtFlags};
 use rustix::io::Errno;
 
-use super::Passthrough;
 use super::caller::Creator;
 use super::data::sync;
 use super::locks::{Lock, LockRequest};
 use super::names::New;
 use super::open::OpenBacking;
 use super::reply::Reply;
+use super::{Core, Passthrough};
 
 type Labels<'a> = [SecurityContext<'a>];
 
@@ -45,7 +45,7 @@ impl Filesystem for Passthrough {
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         if self.is_indexes(parent, name) {
             self.indexes.enter(reply);
-        } else if self.is_virtual_entry(parent, name) {
+        } else if self.is_virtual_entry(request, parent, name) {
             self.indexes.lookup(request, parent, name, reply);
         } else {
             let place = self.place(parent, name);
@@ -76,8 +76,11 @@ impl Filesystem for Passthrough {
                 .indexes
                 .read(request, ino, fh, offset, size, flags, owner, reply);
         }
+        let caller = request.into();
         self.core
-            .read(fh, offset, size as usize, flags, |data| reply.send(data));
+            .read(caller, fh, offset, size as usize, flags, |data| {
+                reply.send(data)
+            });
     }
 
     fn ioctl(
@@ -121,9 +124,16 @@ impl Filesystem for Passthrough {
     }
 
     fn getattr(&self, request: &Request, ino: INodeNo, fh: Option<FileHandle>, reply: ReplyAttr) {
-        match self.is_virtual(ino) {
-            true => self.indexes.getattr(request, ino, fh, reply),
-            false => reply.send(self.core.getattr(request.into(), ino)),
+        if self.is_virtual(ino) {
+            return self.indexes.getattr(request, ino, fh, reply);
+        }
+        let caller = request.into();
+        match fh.and_then(|fh| self.core.reader_to_refresh(fh)) {
+            Some(reader) => self.slowly(request, reply, move |core| {
+                core.refresh_pages(&reader);
+                core.getattr(caller, ino)
+            }),
+            None => reply.send(self.core.getattr(caller, ino)),
         }
     }
 
@@ -136,11 +146,16 @@ impl Filesystem for Passthrough {
         drop_set_id: bool,
         reply: ReplyAttr,
     ) {
-        let change = |ino| {
-            self.core
-                .setattr(request.into(), ino, fh, changes, drop_set_id)
+        // A handle was checked as it was opened, and may since have passed to another program.
+        let node = match fh {
+            Some(_) if !self.is_virtual(ino) => Ok(ino),
+            _ => self.node_to_change(request, ino),
         };
-        reply.send(self.real(ino).and_then(change));
+        let change = |ino| (self.core).setattr(request.into(), ino, fh, changes, drop_set_id);
+        match node.and_then(change) {
+            Ok(_) if self.is_virtual(ino) => self.indexes.getattr(request, ino, fh, reply),
+            changed => reply.send(changed),
+        }
     }
 
     fn readlink(&self, request: &Request, ino: INodeNo, reply: ReplyData) {
@@ -151,10 +166,14 @@ impl Filesystem for Passthrough {
     }
 
     fn access(&self, request: &Request, ino: INodeNo, mask: AccessFlags, reply: ReplyEmpty) {
-        match self.is_virtual(ino) {
-            true => self.indexes.access(request, ino, mask, reply),
-            false => reply.send(self.core.access(request.into(), ino, mask.bits())),
+        if self.is_virtual(ino) {
+            return self.indexes.access(request, ino, mask, reply);
         }
+        let node = match mask.contains(AccessFlags::W_OK) {
+            true => self.node_to_change(request, ino),
+            false => Ok(ino),
+        };
+        reply.send(node.and_then(|ino| self.core.access(request.into(), ino, mask.bits())));
     }
 
     fn statfs(&self, request: &Request, ino: INodeNo, reply: ReplyStatfs) {
@@ -186,7 +205,7 @@ impl Filesystem for Passthrough {
             self.core
                 .make(creator, place, New::Node(kind, bits(mode), device))
         };
-        reply.send(self.new_place(parent, name).and_then(make));
+        reply.send(self.place_to_change(request, parent, name).and_then(make));
     }
 
     fn mkdir(
@@ -201,11 +220,8 @@ impl Filesystem for Passthrough {
         reply: ReplyEntry,
     ) {
         let creator = Creator::new(request.into(), owner, bits(umask));
-        let make = |dir| {
-            self.core
-                .make(creator, (dir, name.as_bytes()), New::Dir(bits(mode)))
-        };
-        reply.send(self.real(parent).and_then(make));
+        let make = |place| self.core.make(creator, place, New::Dir(bits(mode)));
+        reply.send(self.place_to_change(request, parent, name).and_then(make));
     }
 
     fn symlink(
@@ -220,8 +236,8 @@ impl Filesystem for Passthrough {
     ) {
         let creator = Creator::new(request.into(), owner, fs::Mode::empty());
         let link = New::Symlink(target.as_os_str().as_bytes());
-        let make = |dir| self.core.make(creator, (dir, name.as_bytes()), link);
-        reply.send(self.real(parent).and_then(make));
+        let make = |place| self.core.make(creator, place, link);
+        reply.send(self.place_to_change(request, parent, name).and_then(make));
     }
 
     fn link(
@@ -232,21 +248,24 @@ impl Filesystem for Passthrough {
         name: &OsStr,
         reply: ReplyEntry,
     ) {
-        let link = |dir| {
+        let link = |place| {
             self.core
-                .link(request.into(), self.real(ino)?, (dir, name.as_bytes()))
+                .link(request.into(), self.node_to_change(request, ino)?, place)
         };
-        reply.send(self.real(parent).and_then(link));
+        reply.send(self.place_to_change(request, parent, name).and_then(link));
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let remove = |place| self.core.remove(request.into(), place, AtFlags::empty());
-        reply.send(self.place(parent, name).and_then(remove));
+        reply.send(self.place_to_change(request, parent, name).and_then(remove));
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        if self.is_virtual_entry(request, parent, name) {
+            return reply.send(Err(self.refuse_rmdir(request, parent)));
+        }
         let remove = |place| self.core.remove(request.into(), place, AtFlags::REMOVEDIR);
-        reply.send(self.place(parent, name).and_then(remove));
+        reply.send(self.place_to_change(request, parent, name).and_then(remove));
     }
 
     fn rename(
@@ -261,10 +280,13 @@ impl Filesystem for Passthrough {
         reply: ReplyEmpty,
     ) {
         let flags = fs::RenameFlags::from_bits_retain(flags.bits());
-        reply.send(self.place(parent, name).and_then(|from| {
-            let to = self.new_place(new_parent, new_name)?;
-            self.core.rename(request.into(), from, to, flags)
-        }));
+        reply.send(
+            self.place_to_change(request, parent, name)
+                .and_then(|from| {
+                    let to = self.place_to_change(request, new_parent, new_name)?;
+                    self.core.rename(request.into(), from, to, flags)
+                }),
+        );
     }
 
     fn open(
@@ -278,11 +300,13 @@ impl Filesystem for Passthrough {
         if self.is_virtual(ino) {
             return self.indexes.open(request, ino, flags, drop_set_id, reply);
         }
-        let opened = self
-            .core
-            .open(request.into(), ino, flags, drop_set_id, &|file| {
-                reply.open_backing(file)
-            });
+        let node = match flags.0 & (libc::O_ACCMODE | libc::O_TRUNC) {
+            libc::O_RDONLY => Ok(ino),
+            _ => self.node_to_change(request, ino),
+        };
+        let backing: OpenBacking = &|file| reply.open_backing(file);
+        let open = |ino| (self.core).open(request.into(), ino, flags, drop_set_id, backing);
+        let opened = node.and_then(open);
         reply.send(opened);
     }
 
@@ -302,7 +326,7 @@ impl Filesystem for Passthrough {
         let creator = Creator::new(request.into(), owner, bits(umask));
         let backing: OpenBacking = &|file| reply.open_backing(file);
         let create = |place| self.core.create(creator, place, bits(mode), flags, backing);
-        let created = self.new_place(parent, name).and_then(create);
+        let created = self.place_to_change(request, parent, name).and_then(create);
         reply.send(created);
     }
 
@@ -321,7 +345,7 @@ impl Filesystem for Passthrough {
         let creator = Creator::new(request.into(), owner, bits(umask));
         let backing: OpenBacking = &|file| reply.open_backing(file);
         let create = |dir| self.core.tmpfile(creator, dir, bits(mode), flags, backing);
-        let created = self.real(parent).and_then(create);
+        let created = self.node_to_change(request, parent).and_then(create);
         reply.send(created);
     }
 
@@ -369,11 +393,19 @@ impl Filesystem for Passthrough {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let write = |_| {
-            self.core
-                .write(request.into(), fh, offset, data, how, flags)
+        if self.is_virtual(ino) {
+            return reply.error(fuser::Errno::EROFS);
+        }
+        let caller = request.into();
+        let write =
+            move |core: &Core, data: &[u8]| core.write(caller, fh, offset, data, how, flags);
+        let Some(writer) = self.core.writer_past_pages(fh) else {
+            return reply.send(write(&self.core, data));
         };
-        reply.send(self.real(ino).and_then(write));
+        let data = data.to_vec();
+        self.slowly(request, reply, move |core| {
+            core.without_pages(&writer, || write(core, &data))
+        });
     }
 
     fn fsync(
@@ -402,11 +434,10 @@ impl Filesystem for Passthrough {
         mode: FallocateFlags,
         reply: ReplyEmpty,
     ) {
-        let allocate = |_| {
-            self.core
-                .fallocate(request.into(), fh, offset, length, mode)
-        };
-        reply.send(self.real(ino).and_then(allocate));
+        reply.send(match self.is_virtual(ino) {
+            true => Err(Errno::ROFS),
+            false => (self.core).fallocate(request.into(), fh, offset, length, mode),
+        });
     }
 
     fn lseek(
@@ -608,12 +639,12 @@ impl Filesystem for Passthrough {
             self.core
                 .setxattr(caller, ino, attribute, flags.bits(), drop_setgid)
         };
-        reply.send(self.real(ino).and_then(set));
+        reply.send(self.node_to_change(request, ino).and_then(set));
     }
 
     fn removexattr(&self, request: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let remove = |ino| self.core.removexattr(request.into(), ino, name.as_bytes());
-        reply.send(self.real(ino).and_then(remove));
+        reply.send(self.node_to_change(request, ino).and_then(remove));
     }
 }
 

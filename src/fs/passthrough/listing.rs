@@ -148,6 +148,8 @@ impl Core {
                     Ok(()) => {}
                     // The entries given so far count as looked up, so they must get through.
                     Err(_) if *position != offset => return Ok(()),
+                    // The source was deleted. The C library would take ENOENT for an empty listing.
+                    Err(Errno::NOENT) if is_root => return Err(Errno::STALE),
                     Err(errno) => return Err(errno),
                 }
             }

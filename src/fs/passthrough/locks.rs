@@ -22,10 +22,17 @@ use crate::tree::reopen;
 
 const TO_THE_END: u64 = i64::MAX as u64;
 
-/// The byte of a `-shm` file that SQLite locks for as long as it has the database open.
-const WAL_IN_USE: u64 = 128;
-/// Where the mount's own users lock instead, while we hold that byte against outsiders.
-const WAL_IN_USE_INSIDE: u64 = 1 << 40;
+/// Files that a database maps as shared memory, by the end of their names, each with the byte that
+/// a process keeps locked for as long as it uses that memory. FUSE does not report a mapping, and
+/// by the first page fault it is too late to refuse, so these have to be known by name.
+const SHARED_MEMORY: [(&[u8], u64); 3] = [
+    (b"-shm", 128),   // SQLite in WAL mode
+    (b"lock.mdb", 0), // LMDB
+    (b"-lock", 0),    // LMDB with MDB_NOSUBDIR
+];
+
+/// Where the mount's own users lock instead, while we hold that byte against the source's.
+const IN_USE_IN_MOUNT: u64 = 1 << 40;
 
 /// The kernel does not wait for us at a last `close`. On a busy machine we may be this far behind.
 const RELEASE_LAG: Duration = Duration::from_millis(200);
@@ -54,9 +61,10 @@ pub struct LockRequest {
 pub struct Locks {
     owners: FxHashMap<u64, Owner>,
     flocked: Vec<Holder>,
-    /// Whether this is SQLite's shared memory, and our mapping of it is not the backing file's.
-    pub is_wal_index: bool,
-    wal_guard: Option<OwnedFd>,
+    /// If the file is shared memory, of which the mount has its own copy: the byte that marks its use.
+    in_use_byte: Option<u64>,
+    /// Holds that byte against the source.
+    guard: Option<OwnedFd>,
 }
 
 struct Owner {
@@ -138,25 +146,25 @@ impl Locks {
         owner.file.clone()
     }
 
-    /// Keeps a WAL database to one side, where the two would each have their own copy of its
-    /// shared memory and overwrite each other's commits. SQLite takes the refusal for "busy".
-    fn guard_wal(&mut self, handle: &Handle, lock: Lock) -> Result<Lock> {
-        if !self.is_wal_index || (lock.start, lock.end) != (WAL_IN_USE, WAL_IN_USE) {
+    /// Has [`Self::guard_shared_memory`] apply, if `name` is that of a database's shared memory.
+    pub fn guard_if_shared_memory(&mut self, name: &[u8]) {
+        let known = SHARED_MEMORY.iter().find(|(end, _)| name.ends_with(end));
+        self.in_use_byte = known.map(|(_, byte)| *byte);
+    }
+
+    /// Keeps a database to one side, where the two would each have their own copy of its shared
+    /// memory and overwrite each other's commits. Gives the lock to take in place of `lock`.
+    fn guard_shared_memory(&mut self, handle: &Handle, lock: Lock) -> Result<Lock> {
+        if self.in_use_byte != Some(lock.start) || lock.end != lock.start {
             return Ok(lock);
         }
-        if self.wal_guard.is_none() && lock.kind != LockType::Unlock {
+        if self.guard.is_none() && lock.kind != LockType::Unlock {
             let guard = reopen(&handle.fd, OFlags::RDWR)?;
-            set(
-                &guard,
-                Lock {
-                    kind: LockType::Write,
-                    ..lock
-                },
-                false,
-            )?;
-            self.wal_guard = Some(guard);
+            let exclusive = Lock::new(LockType::Write, lock.start, lock.end);
+            set(&guard, exclusive, false)?;
+            self.guard = Some(guard);
         }
-        Ok(Lock::new(lock.kind, WAL_IN_USE_INSIDE, WAL_IN_USE_INSIDE))
+        Ok(Lock::new(lock.kind, IN_USE_IN_MOUNT, IN_USE_IN_MOUNT))
     }
 
     /// Whether a refusal may be due to a handle that is closed already.
@@ -196,7 +204,7 @@ impl Core {
     pub(super) fn getlk(&self, fh: FileHandle, owner: LockOwner, lock: Lock) -> Result<Lock> {
         let handle = self.files.get(fh)?;
         let locks = &mut handle.inode.state.lock().locks;
-        let Ok(asked) = locks.guard_wal(&handle, lock) else {
+        let Ok(asked) = locks.guard_shared_memory(&handle, lock) else {
             return Ok(Lock {
                 kind: LockType::Write,
                 ..lock
@@ -263,8 +271,8 @@ impl Core {
             });
             // Whoever takes a lock must read what its last holder wrote.
             if taken.is_ok() && has_cache {
-                core.extend_size(&handle);
-                core.expire_content(handle.ino);
+                core.refresh_pages(&handle);
+                handle.inode.state.lock().is_refreshed_for_lock = true;
             }
             core.waiters.0.lock().remove(&id);
             reply.send(taken);
@@ -294,7 +302,7 @@ impl Core {
         let (file, lock) = match owner {
             Some(owner) => (
                 locks.file_of(owner, &handle, lock.pid),
-                locks.guard_wal(&handle, lock)?,
+                locks.guard_shared_memory(&handle, lock)?,
             ),
             None => {
                 locks.flocked.retain(|other| other.fh != fh);

@@ -7,7 +7,6 @@
 mod attributes;
 mod caller;
 mod data;
-mod database;
 mod handles;
 mod herald;
 mod kernel;
@@ -19,12 +18,15 @@ mod names;
 mod nodes;
 mod open;
 mod outside;
+mod page_cache;
+mod real_indexes;
 mod reply;
 mod resolve;
 mod retries;
 mod routing;
 mod stat;
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -141,27 +143,38 @@ impl Passthrough {
     /// The side of the filesystem that speaks first, to be started once it is mounted.
     pub fn caches(&self) -> Caches {
         let core = self.core.clone();
-        Caches { core }
+        Caches {
+            core,
+            is_full_mount: !self.indexes.is_whole_mount(),
+        }
     }
 }
 
 /// Keeps the kernel's caches, and those who watch the mount, up with changes made behind it.
 pub struct Caches {
     core: Arc<Core>,
+    is_full_mount: bool,
 }
 
 impl Caches {
-    /// Starts the threads, which end with the filesystem. It is mounted on `point`.
+    /// Starts the threads, which end with the process. The filesystem is mounted on `point`.
     pub fn start(&self, notifier: Notifier, point: &Path) -> io::Result<()> {
         let core = self.core.clone();
         core.notifier.get_or_init(|| notifier);
+        if !self.is_full_mount {
+            return Ok(());
+        }
         let herald = Herald {
             point: point.into(),
             news: core.outside.news.clone(),
             tid: core.outside.herald_tid.clone(),
+            touch: core.outside.touch.clone(),
             busy: core.outside.announcing.clone(),
         };
         herald.spawn()?;
+        let (watcher, table) = (core.clone(), File::open("/proc/self/mountinfo")?);
+        let thread = std::thread::Builder::new().name("mount table".into());
+        thread.spawn(move || watcher.follow_mounts(&table))?;
         let thread = std::thread::Builder::new().name("outside".into());
         thread.spawn(move || core.follow_events()).map(drop)
     }
@@ -209,6 +222,10 @@ impl Core {
         }
         let may_map = agreed.contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
         self.may_map_direct.store(may_map, Ordering::Relaxed);
+        if !may_map {
+            // `page_cache` drops pages before a read, which would wait for the last read's readahead.
+            config.remove_capabilities(InitFlags::FUSE_ASYNC_READ);
+        }
         Ok(())
     }
 }

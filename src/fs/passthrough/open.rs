@@ -1,13 +1,13 @@
-//! Opening and closing files, and how each open reaches the file's bytes.
+//! Opening and closing files.
 //!
 //! With kernel passthrough, reads, writes and mappings go straight to the backing file. Without
-//! it, writers bypass the page cache, and readers use it only for a file that is at rest.
+//! it, `page_cache` decides how each handle reaches the file's bytes.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fuser::{BackingId, FileHandle, FileType, FopenFlags, INodeNo, LockOwner, OpenFlags};
 use rustix::fs::{self, Mode, OFlags};
@@ -20,12 +20,6 @@ use super::lookup::Entry;
 use super::names::Place;
 use super::resolve::HANDLE;
 use super::stat::Stat;
-
-/// A file up to this size is put into the page cache as it is opened, which saves a round trip.
-const PREFILLED: u64 = 128 * 1024;
-
-/// By then the kernel has written a mapping's pages back, and the next store changes the mtime.
-const WRITTEN_BACK: Duration = Duration::from_secs(60);
 
 /// Registers a file for kernel passthrough.
 pub type OpenBacking<'a> = &'a dyn Fn(BorrowedFd) -> io::Result<BackingId>;
@@ -207,7 +201,9 @@ impl Core {
         }
         if is_first {
             state.backing = self.register(handle.fd.as_fd(), backing);
-            state.locks.is_wal_index = state.backing.is_none() && name.ends_with(b"-shm");
+            if state.backing.is_none() {
+                state.locks.guard_if_shared_memory(name);
+            }
         }
 
         let mut flags = FopenFlags::empty();
@@ -216,7 +212,7 @@ impl Core {
             flags |= FopenFlags::FOPEN_NOFLUSH;
         }
         if state.backing.is_none() {
-            flags |= self.use_of_cache(handle, stat, &mut state);
+            flags |= self.cache_flags(handle, stat, &mut state);
         } else if handle.was_opened_to_append {
             // Left to itself, the kernel would go on appending after `fcntl` has cleared the flag.
             flags |= FopenFlags::FOPEN_DIRECT_IO;
@@ -235,85 +231,6 @@ impl Core {
             }
         });
         registered.ok().map(Arc::new)
-    }
-
-    fn use_of_cache(&self, handle: &Handle, stat: &Stat, state: &mut OpenState) -> FopenFlags {
-        let stamp = stat.stamp();
-        let cached = self
-            .nodes
-            .lock()
-            .get_mut(handle.ino)
-            .and_then(|node| node.cached.take());
-        let is_current = cached.is_some_and(|cached| cached.0 == stamp);
-        let is_at_rest = || is_current || self.is_at_rest(&handle.fd, stat);
-        let is_cacheable = !handle.is_writable() && is_at_rest();
-        let may_bypass =
-            handle.access == OFlags::WRONLY || self.may_map_direct.load(Ordering::Relaxed);
-        // The cache ends at the size that the kernel knows, which lags while a file is changing.
-        if !is_cacheable && may_bypass {
-            return FopenFlags::FOPEN_DIRECT_IO;
-        }
-        state.cached_readers.push(handle.fh);
-        if is_cacheable && let Some(node) = self.nodes.lock().get_mut(handle.ino) {
-            node.cached = Some((stamp, Instant::now()));
-        }
-        // Filling a page waits for any read of it, so only a file's sole opener may do that.
-        if is_current || (state.files.len() == 1 && self.prefill(handle, stat)) {
-            return FopenFlags::FOPEN_KEEP_CACHE;
-        }
-        FopenFlags::empty()
-    }
-
-    /// Whether the last change is over, and any later one is sure to change the file's stamp. A
-    /// store to a mapped page that is already dirty does not.
-    fn is_at_rest(&self, file: &OwnedFd, stat: &Stat) -> bool {
-        stat.age() > WRITTEN_BACK
-            || (stat.is_settled() && !self.outside.announcing.is_locked() && has_no_writer(file))
-    }
-
-    /// Replaces the cached content of a small file, if the kernel has its size right.
-    fn prefill(&self, handle: &Handle, stat: &Stat) -> bool {
-        let is_reported = |node: &super::nodes::Node| node.stat.stamp() == stat.stamp();
-        if !(1..=PREFILLED).contains(&stat.size)
-            || !self.nodes.lock().get(handle.ino).is_some_and(is_reported)
-        {
-            return false;
-        }
-        let store = |content: &[u8]| {
-            let notifier = self
-                .notifier
-                .get()
-                .filter(|_| content.len() as u64 == stat.size);
-            notifier.is_some_and(|notifier| notifier.store(handle.ino, 0, content).is_ok())
-        };
-        super::data::read_with(&handle.fd, 0, stat.size as usize, |read| {
-            read.is_ok_and(store)
-        })
-    }
-
-    /// Makes the kernel's size of a file at least the true one. It would ask by itself, but drops an
-    /// answer that crosses an invalidation, and then reads only up to the old size.
-    pub(super) fn extend_size(&self, handle: &Handle) {
-        drop(self.outside.announcing.lock());
-        // The byte would overwrite a store to a mapping.
-        let has_writers = self
-            .nodes
-            .lock()
-            .get(handle.ino)
-            .is_none_or(|node| node.writers > 0);
-        let mut byte = [0];
-        if !has_writers
-            && let Some(last) = Stat::of(&handle.fd)
-                .ok()
-                .and_then(|stat| stat.size.checked_sub(1))
-            && rustix::io::pread(&handle.fd, &mut byte, last) == Ok(1)
-            && let Some(Err(error)) = self
-                .notifier
-                .get()
-                .map(|kernel| kernel.store(handle.ino, last, &byte))
-        {
-            log::debug!("cannot extend inode {}: {error}", handle.ino);
-        }
     }
 
     /// Runs at each `close` of a descriptor.
@@ -372,16 +289,4 @@ fn close_a_copy(file: &OwnedFd) -> Result<()> {
         0 => Ok(()),
         _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
     }
-}
-
-/// The kernel grants a read lease only on a file that nobody has open, or mapped, for writing.
-fn has_no_writer(file: &OwnedFd) -> bool {
-    const F_SETSIG: i32 = 10;
-    // SAFETY: these commands take a number, and the descriptor is open.
-    let fcntl =
-        |command, number: i32| unsafe { libc::fcntl(file.as_raw_fd(), command, number) } == 0;
-    // A lease that is broken raises SIGIO, which kills. SIGURG is ignored.
-    fcntl(F_SETSIG, libc::SIGURG)
-        && fcntl(libc::F_SETLEASE, libc::F_RDLCK)
-        && fcntl(libc::F_SETLEASE, libc::F_UNLCK)
 }

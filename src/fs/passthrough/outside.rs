@@ -4,6 +4,7 @@
 //! stale name then has to ask, and gets `ESTALE`. Expiring a name would wait for a lock that a
 //! client holds while it waits for us, and a daemon killed in that state could never exit.
 
+use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -11,30 +12,21 @@ use std::time::Duration;
 use fuser::INodeNo;
 use parking_lot::{Condvar, Mutex};
 use rustc_hash::FxHashMap;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::Mode;
+use rustix::io::Errno;
 
-use super::Core;
 use super::caller::Caller;
 use super::nodes::Node;
 use super::resolve::HANDLE;
 use super::stat::Stat;
+use super::{Core, INDEXES};
 use crate::RelPath;
 use crate::tree::DirTree;
 use crate::watch::{Change, Watcher};
 
 /// The pause after each batch of events, in which the next gathers. Most events are our own.
 const GATHER: Duration = Duration::from_millis(2);
-
-/// Filesystems whose files change without this kernel's knowing: NFS, SMB (three), 9P, Ceph, FUSE.
-const REMOTE: [u32; 7] = [
-    0x6969,
-    0x517B,
-    0xFF53_4D42,
-    0xFE53_4D42,
-    0x0102_1997,
-    0x00C3_6400,
-    0x6573_5546,
-];
 
 /// Paths that wait for one thread, each once.
 pub struct Inbox<T> {
@@ -96,6 +88,28 @@ pub enum News {
     MovedDir,
 }
 
+/// Whether we have answered a touch, and the kernel has yet to apply that. `fuse_do_setattr` takes
+/// the size in the answer however late it comes, and so could undo a newer one.
+#[derive(Default)]
+pub struct PendingTouch {
+    is_pending: Mutex<bool>,
+    applied: Condvar,
+}
+
+impl PendingTouch {
+    pub fn set(&self, is_pending: bool) {
+        *self.is_pending.lock() = is_pending;
+        self.applied.notify_all();
+    }
+
+    pub fn wait(&self) {
+        let mut is_pending = self.is_pending.lock();
+        if *is_pending {
+            self.applied.wait(&mut is_pending);
+        }
+    }
+}
+
 pub struct Outside {
     /// `None` where inotify is not to be had. Everything then has a short lifetime.
     watcher: Option<Watcher>,
@@ -103,11 +117,10 @@ pub struct Outside {
     events: Arc<Inbox<bool>>,
     /// Held while events are applied.
     applying: Mutex<()>,
-    is_local: Mutex<FxHashMap<u64, bool>>,
     pub news: Arc<Inbox<News>>,
     pub herald_tid: Arc<AtomicU32>,
-    /// Held while the herald is in the mount. The kernel takes the size in the answer to a nudge
-    /// however late it comes, so the size that it has can be trusted only between two of them.
+    pub touch: Arc<PendingTouch>,
+    /// Held while the herald is in the mount.
     pub announcing: Arc<Mutex<()>>,
 }
 
@@ -126,9 +139,9 @@ impl Outside {
             watcher: tree.and_then(|tree| Watcher::new(tree, note).inspect_err(warn).ok()),
             events,
             applying: Mutex::default(),
-            is_local: Mutex::default(),
             news: Inbox::new(),
             herald_tid: Arc::new(AtomicU32::new(u32::MAX)),
+            touch: Arc::default(),
             announcing: Arc::default(),
         }
     }
@@ -169,27 +182,26 @@ impl Core {
         }
     }
 
+    /// Puts `content` into the node's page cache, and returns whether that worked.
+    pub(super) fn store(&self, ino: INodeNo, offset: u64, content: &[u8]) -> bool {
+        let kernel = self.notifier.get();
+        kernel.is_some_and(|kernel| kernel.store(ino, offset, content).is_ok())
+    }
+
     /// Starts to watch a directory, and records whether that worked.
     pub(super) fn watch(&self, ino: INodeNo, path: &RelPath) {
         let Some(dir) = self.nodes.lock().get(ino).map(|node| node.stat.identity) else {
             return;
         };
-        let watcher = self.outside.watcher.as_ref();
+        // An event finds its node by a walk from the root, which does not enter `indexes/`.
+        let is_reachable = path.names().next() != Some(INDEXES);
+        let watcher = self.outside.watcher.as_ref().filter(|_| is_reachable);
         // A watch goes by path, and another directory may have taken that.
-        let watched = watcher.is_some_and(|watcher| {
-            self.is_local(dir.dev, path) && watcher.add(path).is_ok() && self.leads_to(path, dir)
-        });
+        let watched =
+            watcher.is_some_and(|watcher| watcher.add(path).is_ok() && self.leads_to(path, dir));
         if let Some(node) = self.nodes.lock().get_mut(ino) {
             node.watched = watched;
         }
-    }
-
-    fn is_local(&self, dev: u64, dir: &RelPath) -> bool {
-        *self.outside.is_local.lock().entry(dev).or_insert_with(|| {
-            let dir = self.tree.open_beneath(dir, HANDLE, Mode::empty());
-            !dir.and_then(rustix::fs::fstatfs)
-                .is_ok_and(|fs| REMOTE.contains(&(fs.f_type as u32)))
-        })
     }
 
     /// Applies events until the filesystem ends.
@@ -198,6 +210,16 @@ impl Core {
             self.apply_events();
             self.retries.expire();
             std::thread::sleep(GATHER);
+        }
+    }
+
+    /// Catches up whenever a filesystem is mounted or unmounted, which inotify does not report.
+    pub(super) fn follow_mounts(&self, table: &File) {
+        while matches!(
+            poll(&mut [PollFd::new(table, PollFlags::PRI)], None),
+            Ok(_) | Err(Errno::INTR)
+        ) {
+            self.catch_up();
         }
     }
 

@@ -1,14 +1,16 @@
-//! Is a request about a real file, or about `indexes/`?
+//! Is a request about a real file, or about the virtual `indexes/`? May its caller change the file?
+//!
+//! The source's own files in `indexes/` pass through like any others. They are read-only, except
+//! for Fleet Pi's database and for the callers that `Indexes::may_change` names.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use fuser::INodeNo;
+use fuser::{INodeNo, Request};
 use rustix::io::{Errno, Result};
 
 use super::names::Place;
 use super::{INDEXES, Passthrough};
-use crate::fs::indexes::Indexes;
 use crate::workspace::is_fleet_pi_database;
 
 impl Passthrough {
@@ -16,44 +18,68 @@ impl Passthrough {
         self.indexes.owns(ino)
     }
 
-    /// A node that is to be changed.
-    pub(super) fn real(&self, ino: INodeNo) -> Result<INodeNo> {
-        if self.is_virtual(ino) {
+    /// Whether the entry is `indexes/` itself, in a full mount.
+    pub(super) fn is_indexes(&self, parent: INodeNo, name: &OsStr) -> bool {
+        parent == INodeNo::ROOT && name.as_bytes() == INDEXES && !self.is_virtual(parent)
+    }
+
+    pub(super) fn is_virtual_entry(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+    ) -> bool {
+        match self.indexes.is_root(parent) {
+            true => !self.indexes.is_real_entry(request.pid(), name.as_bytes()),
+            false => self.is_indexes(parent, name) || self.is_virtual(parent),
+        }
+    }
+
+    /// Where an entry lies that is not virtual.
+    pub(super) fn place<'a>(&self, parent: INodeNo, name: &'a OsStr) -> Result<Place<'a>> {
+        if !self.is_virtual(parent) {
+            return Ok((parent, name.as_bytes()));
+        }
+        Ok((self.core.find_real_indexes()?, name.as_bytes()))
+    }
+
+    /// The real node that the caller is about to change, or `EROFS`.
+    pub(super) fn node_to_change(&self, request: &Request, ino: INodeNo) -> Result<INodeNo> {
+        let may_change = || self.indexes.may_change(request.pid());
+        if self.indexes.is_root(ino) && may_change() {
+            return self.core.make_real_indexes();
+        }
+        if self.is_virtual(ino) || (self.core.is_protected(ino) && !may_change()) {
             return Err(Errno::ROFS);
         }
         Ok(ino)
     }
 
-    pub(super) fn is_indexes(&self, parent: INodeNo, name: &OsStr) -> bool {
-        parent == INodeNo::ROOT && name.as_bytes() == INDEXES && !self.is_virtual(parent)
-    }
-
-    /// Whether the entry is `indexes/` or in it. Fleet Pi's database there is a real file.
-    pub(super) fn is_virtual_entry(&self, parent: INodeNo, name: &OsStr) -> bool {
-        let is_database = self.indexes.is_root(parent) && is_fleet_pi_database(name.as_bytes());
-        self.is_indexes(parent, name) || (self.is_virtual(parent) && !is_database)
-    }
-
-    /// Where a real entry lies.
-    pub(super) fn place<'a>(&self, parent: INodeNo, name: &'a OsStr) -> Result<Place<'a>> {
-        if self.is_virtual_entry(parent, name) {
+    /// The real entry that the caller is about to make, replace or remove, or `EROFS`.
+    pub(super) fn place_to_change<'a>(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &'a OsStr,
+    ) -> Result<Place<'a>> {
+        if self.is_virtual_entry(request, parent, name) {
             return Err(Errno::ROFS);
         }
-        if !self.is_virtual(parent) {
-            return Ok((parent, name.as_bytes()));
-        }
-        self.core.find_real_indexes()?;
-        Ok((Indexes::ROOT, name.as_bytes()))
+        let dir = match self.indexes.is_root(parent) && is_fleet_pi_database(name.as_bytes()) {
+            true => self.core.make_real_indexes()?,
+            false => self.node_to_change(request, parent)?,
+        };
+        Ok((dir, name.as_bytes()))
     }
 
-    /// The same for a file to come. The mount shows `indexes/` even if the source has none yet.
-    pub(super) fn new_place<'a>(&self, parent: INodeNo, name: &'a OsStr) -> Result<Place<'a>> {
-        match self.place(parent, name) {
-            Err(Errno::NOENT) => self
-                .core
-                .make_real_indexes()
-                .and_then(|()| self.place(parent, name)),
-            place => place,
+    /// Why a virtual directory cannot be removed. Tree tools get the errors that they pass over.
+    pub(super) fn refuse_rmdir(&self, request: &Request, parent: INodeNo) -> Errno {
+        if !self.indexes.may_change(request.pid()) {
+            Errno::ROFS
+        } else if self.is_virtual(parent) {
+            Errno::NOTEMPTY
+        } else {
+            Errno::BUSY
         }
     }
 }

@@ -1,10 +1,12 @@
 //! What the backing filesystem says of a file, and how two such answers compare.
 
+use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fuser::{FileAttr, FileType, INodeNo};
-use rustix::fs::{self, AtFlags, Statx, StatxFlags, StatxTimestamp};
+use parking_lot::RwLock;
+use rustix::fs::{self, AtFlags, Mode, OFlags, Statx, StatxFlags, StatxTimestamp};
 use rustix::io::Result;
 
 /// Which file this is. Inode numbers are reused at once, so the birth time is part of it.
@@ -46,8 +48,14 @@ impl Stat {
     /// Describes `name` in `dir`, and not what a symlink of that name leads to.
     pub fn at(dir: impl AsFd, name: &[u8]) -> Result<Self> {
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH | AtFlags::NO_AUTOMOUNT;
-        let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
-        fs::statx(dir, name, flags, wanted).map(Self::from)
+        let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::MNT_ID;
+        let raw = fs::statx(&dir, name, flags, wanted)?;
+        let mut stat = Self::from(raw);
+        // Copying a file up gives it, and each directory above it, a new birth time.
+        if is_on_overlay(dir, name, &raw) {
+            stat.identity.born = None;
+        }
+        Ok(stat)
     }
 
     pub fn is_dir(&self) -> bool {
@@ -128,6 +136,28 @@ impl From<Statx> for Stat {
             rdev: fs::makedev(stat.stx_rdev_major, stat.stx_rdev_minor) as u32,
         }
     }
+}
+
+/// Whether `name` in `dir`, which `stat` describes, lies on an overlayfs.
+fn is_on_overlay(dir: impl AsFd, name: &[u8], stat: &Statx) -> bool {
+    static BY_MOUNT: RwLock<BTreeMap<(u64, u32), bool>> = RwLock::new(BTreeMap::new());
+    // An overlay has no block device, and neither have the numbers that it gives its layers.
+    if stat.stx_dev_major != 0 {
+        return false;
+    }
+    let mount = (stat.stx_mnt_id, stat.stx_dev_minor);
+    if let Some(known) = BY_MOUNT.read().get(&mount) {
+        return *known;
+    }
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let filesystem = match name {
+        b"" => fs::fstatfs(dir),
+        _ => fs::openat(dir, name, flags, Mode::empty()).and_then(fs::fstatfs),
+    };
+    filesystem.is_ok_and(|filesystem| {
+        let is_overlay = filesystem.f_type == libc::OVERLAYFS_SUPER_MAGIC;
+        *BY_MOUNT.write().entry(mount).or_insert(is_overlay)
+    })
 }
 
 fn time(stamp: StatxTimestamp) -> SystemTime {
