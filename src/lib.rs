@@ -74,6 +74,9 @@ pub mod render;
 
 mod request;
 
+#[allow(dead_code, unused_imports)]
+mod service;
+
 #[doc(hidden)]
 pub mod projection;
 

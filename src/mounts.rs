@@ -154,6 +154,11 @@ impl Mount {
         self.owner == rustix::process::getuid().as_raw()
     }
 
+    /// Whether only `indexes/` is mounted.
+    pub fn is_in_place(&self) -> bool {
+        self.root != self.point
+    }
+
     /// The mount as it is now, wherever it has been moved; `None` once it is unmounted.
     pub fn current(&self) -> Result<Option<Self>> {
         Ok(all()?.into_iter().find(|now| now.device == self.device))

@@ -1,18 +1,17 @@
-//! Who answers a question: the source's running mount, or this process?
+//! Who answers a question: a running engine, or this process?
 
-use std::io::{self, IsTerminal, Seek, Write};
+use std::io::{self, IsTerminal, Read, Seek, Write};
+use std::slice;
 use std::time::Duration;
 
 use tempfile::SpooledTempFile;
 
 use super::target::Target;
 use super::{Exit, progress, say};
-use crate::engine::{Engine, Mode};
 use crate::query::Question;
 use crate::render::{Format, Outcome, Style};
-use crate::source::Source;
 use crate::tick::ticking;
-use crate::{Cancel, Request, Result, daemon, mounts};
+use crate::{Cancel, Error, Hasher, Request, Result, dirs, service};
 
 /// An answer beyond this size waits in an unlinked file.
 const IN_MEMORY: usize = 16 << 20;
@@ -22,68 +21,108 @@ const PROGRESS_EVERY: Duration = Duration::from_millis(200);
 
 impl Target {
     /// Prints the answer to `question`, and any notes on it.
-    pub fn print(&self, question: Question, format: Format) -> Result<Exit> {
-        // Only what was written for a terminal can hold colours to be stripped.
-        let outcome = match format {
-            Format::Terminal => self.ask(question, format, &mut anstream::stdout().lock())?,
-            _ => self.ask(question, format, &mut io::stdout().lock())?,
-        };
-        outcome.notes.iter().for_each(say);
-        Ok(Exit::success_if(outcome.found))
+    pub(super) fn print(&self, question: Question, format: Format) -> Result<Exit> {
+        print(slice::from_ref(self), question, format)
     }
 
     /// Writes the answer to `question` to `out`.
     pub fn ask(&self, question: Question, format: Format, out: &mut dyn Write) -> Result<Outcome> {
-        let cwd = std::env::current_dir().unwrap_or_else(|_| "/".into());
-        let style = Style {
-            format,
-            roots: vec![self.root.clone().into()],
-            cwd: Some(cwd.into()),
-        };
-        let request = Request { question, style };
-        let from_mount = match request.question {
-            // Any other answer is printed as it comes, and would tear the bar.
-            Question::Index { .. } => with_progress(
-                || self.mount_progress(),
-                || daemon::ask(&self.source, &request, out),
-            ),
-            _ => daemon::ask(&self.source, &request, out),
-        };
-        let outcome = match from_mount? {
-            Some(outcome) => outcome,
-            None => self.answer_here(&request, out)?,
-        };
-        out.flush()?;
-        Ok(outcome)
+        answer(slice::from_ref(self), question, format, out)
+    }
+}
+
+/// Prints the answer to `question` from all `targets`, and any notes on it.
+pub(super) fn print(targets: &[Target], question: Question, format: Format) -> Result<Exit> {
+    // Only what was written for a terminal can hold colours to be stripped.
+    let outcome = match format {
+        Format::Terminal => answer(targets, question, format, &mut anstream::stdout().lock())?,
+        _ => answer(targets, question, format, &mut io::stdout().lock())?,
+    };
+    outcome.notes.iter().for_each(say);
+    Ok(Exit::success_if(outcome.found))
+}
+
+fn answer(
+    targets: &[Target],
+    question: Question,
+    format: Format,
+    out: &mut dyn Write,
+) -> Result<Outcome> {
+    let cwd = std::env::current_dir().unwrap_or_else(|_| "/".into());
+    let style = Style {
+        format,
+        roots: Vec::from_iter(targets.iter().map(|target| target.root.clone().into())),
+        cwd: Some(cwd.into()),
+    };
+    let request = Request { question, style };
+    let mut out = Printed {
+        out,
+        length: 0,
+        digest: Hasher::default(),
+    };
+    let mut ask = || service::ask(targets, &request, &mut out);
+    let served = match request.question {
+        // Any other answer is printed as it comes, and would tear the bar.
+        Question::Index { .. } => with_progress(|| service::progress(&targets[0]), ask),
+        _ => ask(),
+    };
+    let outcome = match served? {
+        Some(outcome) => outcome,
+        None => {
+            let (answer, outcome) = answer_here(targets, &request)?;
+            out.continue_with(answer)?;
+            outcome
+        }
+    };
+    out.flush()?;
+    Ok(outcome)
+}
+
+/// Other commands wait for the indexes, so they are closed before a pager can hold us up.
+fn answer_here(targets: &[Target], request: &Request) -> Result<(SpooledTempFile, Outcome)> {
+    let engines = service::engines_for(targets, |_| None)?;
+    let mut answer = SpooledTempFile::new_in(IN_MEMORY, dirs::spill()?);
+    let outcome = with_progress(
+        || engines.iter().find_map(|engine| engine.progress()),
+        || service::run(request, &engines, &mut answer, &Cancel::default()),
+    )?;
+    engines.iter().for_each(|engine| engine.close());
+    answer.rewind()?;
+    Ok((answer, outcome))
+}
+
+/// Remembers what was written, in case a server stops halfway and the answer is made again.
+struct Printed<'a> {
+    out: &'a mut dyn Write,
+    length: u64,
+    digest: Hasher,
+}
+
+impl Printed<'_> {
+    /// Writes the part of `answer` that is not written yet.
+    fn continue_with(&mut self, mut answer: impl Read) -> Result<()> {
+        let mut start = Hasher::default();
+        io::copy(&mut answer.by_ref().take(self.length), &mut start)?;
+        if start.finish() != std::mem::take(&mut self.digest).finish() {
+            return Err(Error::other(
+                "the answer changed while it was printed; ask again",
+            ));
+        }
+        io::copy(&mut answer, self.out)?;
+        Ok(())
+    }
+}
+
+impl Write for Printed<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.out.write_all(bytes)?;
+        self.digest.update(bytes);
+        self.length += bytes.len() as u64;
+        Ok(bytes.len())
     }
 
-    fn mount_progress(&self) -> Option<(u64, u64)> {
-        let mount = mounts::ours()
-            .ok()?
-            .into_iter()
-            .find(|mount| mount.source == self.source)?;
-        let index = daemon::report(&mount).ok()?.index;
-        Some((index.files, index.files + index.pending))
-    }
-
-    fn answer_here(&self, request: &Request, out: &mut dyn Write) -> Result<Outcome> {
-        let engine = Engine::start(Source::open(&self.source)?, Mode::Once);
-        // Other commands wait for the index, so it is closed before a pager can hold us up.
-        let mut answer = SpooledTempFile::new(IN_MEMORY);
-        let outcome = with_progress(
-            || engine.progress(),
-            || {
-                request.run(
-                    std::slice::from_ref(&engine),
-                    &mut answer,
-                    &Cancel::default(),
-                )
-            },
-        )?;
-        engine.close();
-        answer.rewind()?;
-        io::copy(&mut answer, out)?;
-        Ok(outcome)
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
     }
 }
 

@@ -1,9 +1,10 @@
 //! Which source does a command mean, and which path in it?
 
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::say;
+pub use crate::service::Target;
+use crate::service::resolved;
 use crate::{Context, Error, RelPath, Result, mounts, workspace};
 
 #[derive(clap::Args)]
@@ -11,14 +12,6 @@ pub struct SourceArg {
     /// A directory or .work file [default: the workspace or mount around the current directory]
     #[arg(short = 'C', value_name = "SOURCE")]
     source: Option<PathBuf>,
-}
-
-/// A source, and where the user sees it.
-pub struct Target {
-    /// Canonical.
-    pub source: PathBuf,
-    /// The source itself, or a mount of it.
-    pub root: PathBuf,
 }
 
 impl SourceArg {
@@ -63,18 +56,18 @@ impl SourceArg {
 impl Target {
     /// The source that `path` stands for.
     pub fn at(path: &Path) -> Result<Self> {
+        let opening = || format!("cannot open {}", path.display());
+        // A mount is taken as it is, and without a look inside, since its daemon may be stopped.
+        if let Some(mount) = mounts::at(&mounts::resolve(path).with_context(opening)?) {
+            return Ok(Self::of_mount(mount));
+        }
         let located = workspace::locate(path);
         if located != path {
             say(format_args!("using {}", located.display()));
         }
-        let root = located
-            .canonicalize()
-            .with_context(|| format!("cannot open {}", path.display()))?;
-        let mount = mounts::at(&root);
-        Ok(Self {
-            source: mount.map_or_else(|| root.clone(), |mount| mount.source),
-            root,
-        })
+        Ok(Self::at_root(
+            mounts::resolve(&located).with_context(opening)?,
+        ))
     }
 
     /// The source around the current directory, or in it.
@@ -95,14 +88,8 @@ impl Target {
     /// The mount or workspace that holds `path`, which must be canonical.
     fn around(path: &Path) -> Option<Self> {
         match mounts::around(path) {
-            Some(mount) => Some(Self {
-                source: mount.source,
-                root: mount.root,
-            }),
-            None => workspace::enclosing(path).map(|root| Self {
-                source: root.clone(),
-                root,
-            }),
+            Some(mount) => Some(Self::of_mount(mount)),
+            None => workspace::enclosing(path).map(Self::at_root),
         }
     }
 
@@ -110,51 +97,8 @@ impl Target {
     fn whole(&self) -> Option<Self> {
         Self::around(&self.root).filter(|whole| whole.root != self.root && self.root.is_dir())
     }
-
-    /// Takes `path` from the current directory if that leads into the source, and else from its root.
-    pub fn inside(&self, path: &Path) -> Result<RelPath> {
-        let from_here = resolved(&std::path::absolute(path)?);
-        let from_root = resolved(&self.root.join(path));
-        let only_at_root = !from_here.exists() && from_root.exists();
-        let inside = [&from_here, &from_root]
-            .into_iter()
-            .skip(only_at_root.into())
-            .flat_map(|path| {
-                [
-                    path.strip_prefix(&self.root),
-                    path.strip_prefix(&self.source),
-                ]
-            })
-            .find_map(Result::ok);
-        let outside = || {
-            format!(
-                "{} is outside {}; name its source with -C",
-                path.display(),
-                self.root.display()
-            )
-        };
-        RelPath::new(
-            inside
-                .ok_or_else(|| Error::invalid(outside()))?
-                .as_os_str()
-                .as_bytes(),
-        )
-    }
 }
 
 pub fn current_dir() -> Result<PathBuf> {
     std::env::current_dir().context("cannot find the current directory")
-}
-
-/// Like `canonicalize`, for a path whose end may have been deleted.
-fn resolved(absolute: &Path) -> PathBuf {
-    let mut path = PathBuf::new();
-    for step in absolute.components() {
-        match step {
-            Component::ParentDir => _ = path.pop(),
-            _ => path.push(step),
-        }
-        path = path.canonicalize().unwrap_or(path);
-    }
-    path
 }

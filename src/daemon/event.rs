@@ -16,7 +16,7 @@ pub enum Event {
     /// A lease begins. The reply says that it did.
     Hold(Sender<()>),
     /// A lease ends. The reply says that the mount stays.
-    LetGo(Sender<()>),
+    Release(Sender<()>),
     /// The command that launched a temporary mount has its lease, or has died.
     Launched,
 }

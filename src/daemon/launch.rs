@@ -7,7 +7,7 @@ use std::process::{ChildStdin, Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use super::order::{Mode, Order};
+use super::request::{Mode, MountRequest};
 use crate::{Context, Error, Result};
 
 /// A mount that has just become usable.
@@ -22,13 +22,13 @@ pub struct Started {
 }
 
 /// Runs this program again as a daemon, and returns once its mount is usable. Gives its stdin too.
-pub fn launch(order: &Order) -> Result<(Started, Option<ChildStdin>)> {
+pub fn launch(request: &MountRequest) -> Result<(Started, Option<ChildStdin>)> {
     let flags = [
-        ("--temporary", order.options.temporary),
-        ("--read-only", order.options.read_only),
-        ("--allow-other", order.options.allow_other),
-        ("--strict", order.options.strict),
-        ("-onoexec", order.options.no_exec),
+        ("--temporary", request.options.temporary),
+        ("--read-only", request.options.read_only),
+        ("--allow-other", request.options.allow_other),
+        ("--strict", request.options.strict),
+        ("-onoexec", request.options.no_exec),
     ];
     let mut child = Command::new(std::env::current_exe()?)
         .args(["mount", "--daemon"])
@@ -39,8 +39,8 @@ pub fn launch(order: &Order) -> Result<(Started, Option<ChildStdin>)> {
                 .map(|(flag, _)| flag),
         )
         .arg("--")
-        .arg(&order.source)
-        .args(&order.point)
+        .arg(&request.source)
+        .args(&request.point)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()

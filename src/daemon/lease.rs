@@ -9,9 +9,11 @@ use rustix::fs::Access;
 
 use super::control::Client;
 use super::launch::launch;
-use super::order::{Options, Order};
+use super::request::{MountRequest, Options};
+use crate::service::Target;
+use crate::service::socket::HUNG_UP;
 use crate::workspace::INDEXES;
-use crate::{Context, Error, Result, mounts};
+use crate::{Context, Error, ErrorKind, Result, mounts};
 
 /// Another command may mount or unmount the source between any two of our steps.
 const TRIES: usize = 20;
@@ -26,23 +28,21 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Joins the mount of `source`, which is canonical, or makes a temporary one.
-    pub fn take(source: &Path) -> Result<Self> {
-        let lost_a_race = |error: &Error| matches!(error.errno(), libc::EBUSY | libc::ECONNRESET);
+    /// Joins the mount of `target`, or makes a temporary one.
+    pub fn take(target: &Target) -> Result<Self> {
         for _ in 1..TRIES {
-            match Self::try_take(source) {
+            match Self::try_take(target) {
                 Err(error) if lost_a_race(&error) => {}
                 done => return done,
             }
         }
-        Self::try_take(source)
+        Self::try_take(target)
     }
 
-    fn try_take(source: &Path) -> Result<Self> {
-        // A directory has one mount at a time. An archive may be another by now.
-        let running = mounts::ours()?
-            .into_iter()
-            .find(|mount| mount.source == source && source.is_dir());
+    fn try_take(target: &Target) -> Result<Self> {
+        let source = &target.source;
+        // A directory has one mount at a time, and an archive any number.
+        let running = target.mount()?.filter(|_| target.root.is_dir());
         if let Some(mount) = running.filter(|mount| !mount.is_dead()) {
             let client = Client::connect_when_started(&mount)?
                 .map(Client::hold)
@@ -53,27 +53,38 @@ impl Lease {
                 client,
             });
         }
-        let point = if fits_in_place(source) {
-            None
-        } else {
-            Some(private_point()?)
-        };
+        if !fits_in_place(source) {
+            return Self::mount(source, Some(private_point()?));
+        }
+        match Self::mount(source, None) {
+            // fusermount3 refuses some filesystems, such as 9P, and AppArmor some directories.
+            Err(refusal) if !lost_a_race(&refusal) => {
+                let mut lease = Self::mount(source, Some(private_point()?))?;
+                let (source, root) = (source.display(), lease.root.display());
+                let note = format!("{source} cannot be mounted in place, and is shown at {root}");
+                lease.notes.push(note);
+                Ok(lease)
+            }
+            done => done,
+        }
+    }
+
+    fn mount(source: &Path, point: Option<PathBuf>) -> Result<Self> {
         let options = Options {
             temporary: true,
             ..Options::default()
         };
-        let order = Order {
+        let request = MountRequest {
             source: source.into(),
             point,
             options,
         };
         // The daemon waits for its first lease until its stdin closes.
         let (started, _stdin) =
-            launch(&order).inspect_err(|_| drop(order.point.as_ref().map(fs::remove_dir)))?;
+            launch(&request).inspect_err(|_| drop(request.point.as_ref().map(fs::remove_dir)))?;
         let root = PathBuf::from(started.root);
         let client = mounts::at(&root).and_then(|mount| Client::connect(&mount).ok());
-        let client =
-            client.ok_or_else(|| Error::new(libc::ECONNRESET, "the mount was removed at once"))?;
+        let client = client.ok_or_else(|| Error::new(HUNG_UP, "the mount was removed at once"))?;
         Ok(Self {
             root,
             notes: started.notes,
@@ -82,9 +93,13 @@ impl Lease {
     }
 
     /// If that ends the mount, returns once it and its daemon are gone.
-    pub fn give_up(self) -> Result<()> {
-        self.client.map_or(Ok(()), Client::let_go)
+    pub fn release(self) -> Result<()> {
+        self.client.map_or(Ok(()), Client::release)
     }
+}
+
+fn lost_a_race(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Busy | HUNG_UP)
 }
 
 /// In place, git finds the repository above a workspace. But nobody can mount on a directory that

@@ -1,4 +1,4 @@
-//! The process behind a mount: starting it, finding it, asking it and ending it.
+//! The process behind a mount: starting it, finding it and ending it.
 //!
 //! The kernel's mount table is the only list of mounts, so no record of ours can go stale. Each
 //! daemon listens on a socket that is named after its mount's device.
@@ -9,15 +9,15 @@ mod holders;
 mod launch;
 mod lease;
 mod logging;
-mod order;
 mod plan;
 mod release;
+mod request;
 mod serve;
 mod unmount;
 
-pub(crate) use control::{Report, ask, report};
+pub(crate) use control::{MountStatus, status};
 pub(crate) use launch::{Started, announce, launch, leave_terminal};
 pub(crate) use lease::Lease;
-pub(crate) use order::{Mode, Options, Order};
+pub(crate) use request::{Mode, MountRequest, Options};
 pub(crate) use serve::Daemon;
 pub(crate) use unmount::unmount;

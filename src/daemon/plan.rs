@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
-use super::order::{Mode, Order};
 use super::release::detach;
+use super::request::{Mode, MountRequest};
 use crate::mounts::{self, resolve};
+use crate::service::Target;
 use crate::workspace::INDEXES;
 use crate::{Context, Error, Result, dirs, workspace};
 
-/// An order that was checked. Its paths are canonical.
+/// A request that was checked. Its paths are canonical.
 pub struct Plan {
     pub source: PathBuf,
     pub point: Point,
@@ -37,13 +38,14 @@ impl Drop for Point {
 }
 
 impl Plan {
-    /// Checks `order`, clears the dead mounts in its way, and makes the mount point if need be.
-    pub fn new(order: &Order) -> Result<Self> {
+    /// Checks `request`, clears the dead mounts in its way, and makes the mount point if need be.
+    pub fn new(request: &MountRequest) -> Result<Self> {
         let mut notes = Vec::new();
-        let source = find_source(order, &mut notes)?;
-        let mounting = || format!("cannot mount {}", order.source.display());
-        let (mut point, mode) = place(order, &source).with_context(mounting)?;
-        point.is_temporary |= order.options.temporary && order.point.is_some();
+        let target = find_source(request, &mut notes)?;
+        let mounting = || format!("cannot mount {}", request.source.display());
+        let (mut point, mode) = place(request, &target).with_context(mounting)?;
+        let source = target.source;
+        point.is_temporary |= request.options.temporary && request.point.is_some();
         if point.path == source && std::env::current_dir().is_ok_and(|cwd| cwd.starts_with(&source))
         {
             notes.push("this shell is still beneath the mount; enter it with: cd \"$PWD\"".into());
@@ -57,10 +59,13 @@ impl Plan {
     }
 }
 
-fn find_source(order: &Order, notes: &mut Vec<String>) -> Result<PathBuf> {
-    let given = resolve(&order.source)
-        .with_context(|| format!("cannot open {}", order.source.display()))?;
-    let point = order.point.as_deref().and_then(|point| resolve(point).ok());
+fn find_source(request: &MountRequest, notes: &mut Vec<String>) -> Result<Target> {
+    let given = resolve(&request.source)
+        .with_context(|| format!("cannot open {}", request.source.display()))?;
+    let point = request
+        .point
+        .as_deref()
+        .and_then(|point| resolve(point).ok());
     let inner = given.join(workspace::DIR_NAME);
     for mount in mounts::ours()? {
         let is_in_the_way = [&given, &inner]
@@ -71,7 +76,7 @@ fn find_source(order: &Order, notes: &mut Vec<String>) -> Result<PathBuf> {
             detach(&mount.point)?;
             // The directory that was made for an archive is free for it again.
             let made = std::path::absolute(given.file_stem().unwrap_or(given.as_os_str()))?;
-            if order.point.is_none() && mount.point == made && given.is_file() {
+            if request.point.is_none() && mount.point == made && given.is_file() {
                 let _ = fs::remove_dir(made);
             }
             notes.push(format!(
@@ -84,18 +89,18 @@ fn find_source(order: &Order, notes: &mut Vec<String>) -> Result<PathBuf> {
     if located != given {
         notes.push(format!(
             "using {}",
-            workspace::locate(&order.source).display()
+            workspace::locate(&request.source).display()
         ));
     }
     let located = resolve(&located)?;
-    let mount = mounts::at(&located);
-    Ok(mount.map_or(located, |mount| mount.source))
+    Ok(Target::at_root(located))
 }
 
-fn place(order: &Order, source: &Path) -> Result<(Point, Mode)> {
+fn place(request: &MountRequest, target: &Target) -> Result<(Point, Mode)> {
+    let source = &*target.source;
     let kind = fs::metadata(source)?.file_type();
     if kind.is_file() {
-        let point = order
+        let point = request
             .point
             .as_deref()
             .map_or_else(|| named_after(source), Point::at)?;
@@ -104,10 +109,7 @@ fn place(order: &Order, source: &Path) -> Result<(Point, Mode)> {
     if !kind.is_dir() {
         return Err(Error::invalid("it is neither a directory nor a .work file"));
     }
-    if let Some(mount) = mounts::ours()?
-        .into_iter()
-        .find(|mount| mount.source == source)
-    {
+    if let Some(mount) = target.mount()? {
         let point = mount.point.display();
         return Err(Error::new(
             libc::EBUSY,
@@ -115,7 +117,7 @@ fn place(order: &Order, source: &Path) -> Result<(Point, Mode)> {
         ));
     }
     let indexes = source.join(INDEXES);
-    let point = match &order.point {
+    let point = match &request.point {
         Some(point) => Point::at(point)?,
         None => Point::at(&indexes).map_err(|error| {
             Error::new(
@@ -126,7 +128,7 @@ fn place(order: &Order, source: &Path) -> Result<(Point, Mode)> {
     };
     let point = point.vacant()?;
     if point.path == indexes {
-        if order.options.read_only || order.options.strict {
+        if request.options.read_only || request.options.strict {
             return Err(Error::invalid(
                 "--read-only and --strict govern files, which a mount in place leaves native; \
                  give a mount point, which may be the source itself",
@@ -135,7 +137,7 @@ fn place(order: &Order, source: &Path) -> Result<(Point, Mode)> {
         check_may_mount_on(&indexes)?;
         return Ok((point, Mode::InPlace));
     }
-    if order.point.is_none() {
+    if request.point.is_none() {
         return Err(Error::invalid(format!(
             "{} is a symlink; give a mount point, or make it a directory",
             indexes.display()

@@ -12,11 +12,11 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::control::{self, Listener, Service};
+use super::control::{self, MountStatus};
 use super::event::Event;
 use super::launch::Started;
-use super::order::{Mode, Options, Order};
 use super::plan::Plan;
+use super::request::{Mode, MountRequest, Options};
 use super::{logging, release};
 use crate::engine::{self, Engine};
 use crate::fs::indexes::{Indexes, Placement};
@@ -24,6 +24,8 @@ use crate::fs::passthrough::{self, Caches, Passthrough};
 use crate::fs::{ArchiveFs, linger, threads};
 use crate::mounts::{self, Mount};
 use crate::projection::Projection;
+use crate::service::socket::Listener;
+use crate::service::{self, Address, Role, Server};
 use crate::source::Source;
 use crate::workspace::INDEXES;
 use crate::{Context, Error, RelPath, Result};
@@ -32,7 +34,7 @@ use crate::{Context, Error, RelPath, Result};
 pub struct Daemon {
     plan: Plan,
     mount: Mount,
-    engine: Arc<Engine>,
+    server: Arc<Server>,
     served: Served,
     listener: Listener,
     is_temporary: bool,
@@ -41,18 +43,18 @@ pub struct Daemon {
 
 /// What a filesystem does of its own accord, and must stop doing at the end.
 enum Served {
-    InPlace,
-    Full(Caches),
+    Directory(Caches),
     Archive(ArchiveFs),
 }
 
 impl Daemon {
     /// Returns once the mount is usable. With `to_file`, the log and stderr go to the state directory.
-    pub fn start(order: &Order, to_file: bool) -> Result<Self> {
+    pub fn start(request: &MountRequest, to_file: bool) -> Result<Self> {
         let events = crossbeam_channel::unbounded();
         stop_on_signals(events.0.clone())?;
-        let _turn = control::take_turn()?;
-        let mut plan = Plan::new(order)?;
+        let _lock = control::lock_mounts()?;
+        let mut plan = Plan::new(request)?;
+        let address = Address::of_path(&plan.source)?;
         let source = Source::open(&plan.source)?;
         check_device()?;
         let log = logging::start(&source, to_file)?;
@@ -70,34 +72,47 @@ impl Daemon {
         if let Some(tree) = source.dir().filter(|_| plan.mode == Mode::InPlace) {
             tree.pin(&RelPath::root().join(INDEXES))?;
         }
+        service::take_over(&address);
         let engine = Engine::start(source, engine::Mode::Live);
+        let server = Server::new(Role::Mount);
+        server.add(address.clone(), engine.clone());
+        server.listen(&address)?;
         let (what, point) = (plan.source.display(), plan.point.path.display());
-        let served = serve(&plan, order.options, &engine, &events.0)
-            .with_context(|| format!("cannot mount {what} on {point}"))?;
+        let served = serve(&plan, request.options, &engine, &server, &events.0)
+            .with_context(|| format!("cannot mount {what} on {point}"))
+            .inspect_err(|_| server.close())?;
         let listening = mounts::ours().and_then(|mounts| {
             let mount = mounts
                 .into_iter()
                 .rfind(|mount| mount.point == plan.point.path);
             let mount = mount.ok_or_else(|| Error::other("the mount was removed at once"))?;
-            let service = Service::new(
-                engine.clone(),
-                plan.mode,
-                order.options,
-                log,
-                events.0.clone(),
-            );
-            Ok((Listener::start(&mount, service)?, mount))
+            if !mount.is_in_place() {
+                let address = Address::of_mount(&mount);
+                server.add_mount(address.clone(), engine.clone());
+                server.listen(&address)?;
+            }
+            let (mode, options) = (plan.mode, request.options);
+            let status = move || MountStatus {
+                mode,
+                options,
+                pid: std::process::id(),
+                log: log.as_ref().map(|log| log.display().to_string()),
+                index: engine.status(),
+            };
+            Ok((control::listen(&mount, status, events.0.clone())?, mount))
         });
-        let (listener, mount) =
-            listening.inspect_err(|_| drop(release::detach(&plan.point.path)))?;
+        let (listener, mount) = listening.inspect_err(|_| {
+            let _ = release::detach(&plan.point.path);
+            server.close();
+        })?;
         log::info!("mounted {what} on {point} ({})", plan.mode);
         Ok(Self {
             plan,
             mount,
-            engine,
+            server,
             served,
             listener,
-            is_temporary: order.options.temporary,
+            is_temporary: request.options.temporary,
             events,
         })
     }
@@ -123,10 +138,10 @@ impl Daemon {
         }
         let mut leases = 0_usize;
         // Kept to the end, so that the next mount finds the mount point and the index free.
-        let mut turn;
+        let mut lock;
         let outcome = loop {
             let event = self.events.1.recv().expect("we hold a sender");
-            turn = control::take_turn();
+            lock = control::lock_mounts();
             match event {
                 Event::Ended(outcome) => {
                     break outcome.context("the connection to the kernel failed");
@@ -138,8 +153,8 @@ impl Daemon {
                     leases += 1;
                     let _ = reply.send(());
                 }
-                Event::LetGo(_) if leases == 1 && self.is_temporary => break self.unmount(true),
-                Event::LetGo(reply) => {
+                Event::Release(_) if leases == 1 && self.is_temporary => break self.unmount(true),
+                Event::Release(reply) => {
                     leases -= 1;
                     let _ = reply.send(());
                 }
@@ -149,21 +164,21 @@ impl Daemon {
                     Err(error) => drop(reply.send(Err(error))),
                 },
             }
-            drop(turn);
+            drop(lock);
         };
         if let Served::Archive(filesystem) = &self.served {
             filesystem.detach();
         }
         drop((self.listener, self.plan));
-        self.engine.close();
+        self.server.close();
         log::info!("unmounted {}", self.mount.point.display());
         outcome
     }
 
     fn unmount(&self, even_if_busy: bool) -> Result<()> {
         let _paused = match &self.served {
-            Served::Full(caches) => Some(caches.pause()),
-            Served::InPlace | Served::Archive(_) => None,
+            Served::Directory(caches) => Some(caches.pause()),
+            Served::Archive(_) => None,
         };
         // The mount point may have been moved, or detached and given to another mount.
         let Some(Mount { point, .. }) = &self.mount.current()? else {
@@ -217,6 +232,7 @@ fn serve(
     plan: &Plan,
     options: Options,
     engine: &Arc<Engine>,
+    server: &Arc<Server>,
     events: &Sender<Event>,
 ) -> Result<Served> {
     let (source, point) = (engine.source(), &plan.point.path);
@@ -226,11 +242,9 @@ fn serve(
         whole_mount,
         shared: options.allow_other,
     };
-    let indexes = Indexes::new(
-        Projection::new(engine.clone(), root),
-        source.clone(),
-        placement,
-    );
+    let mut projection = Projection::new(engine.clone(), root);
+    projection.take_requests_for(server.clone());
+    let indexes = Indexes::new(projection, source.clone(), placement);
     let config = config(plan, options);
 
     if let Some(archive) = source.archive() {
@@ -261,13 +275,10 @@ fn serve(
     let caches = filesystem.caches();
     let notifier = spawn(filesystem, point, &config, events)?;
     indexes.attach(notifier.clone());
-    if whole_mount {
-        return Ok(Served::InPlace);
-    }
     caches
         .start(notifier, point)
         .inspect_err(|_| drop(release::detach(point)))?;
-    Ok(Served::Full(caches))
+    Ok(Served::Directory(caches))
 }
 
 fn config(plan: &Plan, options: Options) -> Config {
@@ -312,7 +323,15 @@ fn spawn(
             "an ordinary user needs fusermount3; install the fuse3 package",
         ),
         // The helper's own words end with a newline.
-        _ => Error::other(error.to_string().trim().replace('\n', "; ")),
+        _ => {
+            let said = error.to_string().trim().replace('\n', "; ");
+            // fusermount3 refuses some filesystems, such as 9P, and AppArmor some directories.
+            let way_out = match said.contains("fuse.conf") {
+                true => "",
+                false => "; give a mount point on a local disk in your home or /tmp, or use `workfs shell`",
+            };
+            Error::other(format!("{said}{way_out}"))
+        }
     })?;
     linger::attach(&session)?;
     let (notifier, events) = (session.notifier(), events.clone());

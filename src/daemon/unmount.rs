@@ -6,7 +6,7 @@ use super::control::Client;
 use super::holders;
 use super::release::{detach, release};
 use crate::mounts::{self, Mount, resolve};
-use crate::{Context, Error, Result, workspace};
+use crate::{Context, Error, ErrorKind, Result, workspace};
 
 /// Unmounts what `path` names: a mount point, a source, or the project around one. Returns once
 /// its daemon is gone. With `force`, those who still use the mount get errors from then on.
@@ -16,7 +16,7 @@ pub fn unmount(path: &Path, force: bool) -> Result<()> {
     let outcome = match client {
         Some(client) => match client.unmount(force) {
             // It was stuck and has been killed, perhaps before it had unmounted.
-            Err(error) if error.errno() == libc::ETIMEDOUT => {
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
                 mount.current()?.map_or(Ok(()), |left| detach(&left.point))
             }
             done => done,
@@ -46,6 +46,10 @@ fn find(path: &Path) -> Result<Mount> {
     }
     let inner = path.join(workspace::DIR_NAME);
     let workspace = resolve(&inner).unwrap_or(inner);
+    // If a mounted directory was moved, its old path may be the root of a newer mount.
+    if let Some(mount) = mounts.iter().rfind(|mount| mount.root == path) {
+        return Ok(mount.clone());
+    }
     let named_by = |path: &PathBuf| {
         let is_named =
             |mount: &&Mount| mount.root == *path || (mount.source == *path && mount.is_ours());

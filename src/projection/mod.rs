@@ -5,6 +5,7 @@ mod questions;
 mod real;
 mod recent;
 mod reports;
+mod requests;
 mod results;
 mod routes;
 
@@ -21,6 +22,7 @@ use crate::engine::Engine;
 use crate::query::reports::{Report, View};
 use crate::query::{self, Context, Question};
 use crate::render::{self, Format, Style};
+use crate::service::Server;
 use crate::tree::{Kind, Meta};
 use crate::{Cancel, Error, RelPath, Result};
 
@@ -39,8 +41,6 @@ pub enum Node {
     Rendered(Content),
     /// A file or symlink of the source, to be shown read-only.
     Source(RelPath, Meta),
-    /// Fleet Pi's own database, which passes through. It may not exist yet.
-    Writable,
 }
 
 impl Node {
@@ -54,6 +54,8 @@ pub struct Projection {
     /// The mounted source, and then any others that questions cover.
     engines: Vec<Arc<Engine>>,
     shown_roots: Vec<OsString>,
+    /// Answers the commands that cannot reach its socket.
+    server: Option<Arc<Server>>,
     renderings: Recent<RelPath, Content>,
     searches: Recent<String, Arc<Results>>,
 }
@@ -64,6 +66,7 @@ impl Projection {
         Self {
             engines: vec![engine],
             shown_roots: vec![shown_root.into()],
+            server: None,
             renderings: Recent::new(Content::is_large),
             searches: Recent::new(|_| false),
         }
@@ -73,6 +76,16 @@ impl Projection {
     pub fn add_source(&mut self, engine: Arc<Engine>, shown_root: PathBuf) {
         self.engines.push(engine);
         self.shown_roots.push(shown_root.into());
+    }
+
+    /// Lets commands in a sandbox ask `server` through a file.
+    pub(crate) fn take_requests_for(&mut self, server: Arc<Server>) {
+        self.server = Some(server);
+    }
+
+    /// Whether `name` in `indexes/` is that of a virtual file or directory.
+    pub fn is_virtual_name(name: &[u8]) -> bool {
+        routes::has(name)
     }
 
     /// What is at `path`, which is relative to `indexes/`.

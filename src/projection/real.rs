@@ -2,14 +2,11 @@
 
 use super::{Listing, Node, Visit};
 use crate::tree::Kind;
-use crate::workspace::{INDEXES, is_fleet_pi_database};
+use crate::workspace::INDEXES;
 use crate::{Error, RelPath, Result};
 
 pub fn lookup(visit: &Visit<'_>, path: &RelPath) -> Result<Node> {
     let source = visit.engine().source();
-    if path.names().count() == 1 && is_fleet_pi_database(path.name()) && source.dir().is_some() {
-        return Ok(Node::Writable);
-    }
     let path = in_source(path);
     let meta = source.tree().stat(&path)?;
     match meta.kind {

@@ -1,15 +1,13 @@
 //! Every path under `indexes/`. Lookups and listings both come from this table.
 
-use super::{Listing, Node, Visit, questions, real, reports, results};
+use super::{Listing, Node, Visit, questions, real, reports, requests, results};
+use crate::service::REQUESTS;
 use crate::tree::Kind;
 use crate::{RelPath, Result};
 
 /// The first line undoes a real `.gitignore`, which would make rg find nothing inside a result.
 /// The second keeps rg out of the views when it starts above them.
 const IGNORE: &str = "!*\n/*\n";
-
-/// Keeps git from picking up a view.
-const GITIGNORE: &str = "*\n";
 
 /// What is at a path below a route's directory. It gets the rest of the path.
 type Lookup = fn(&Visit<'_>, &RelPath) -> Result<Node>;
@@ -32,11 +30,11 @@ pub enum Target {
 static ROUTES: &[Route] = &[
     dir("", real::lookup, real::list_root_or_below),
     // Hiding a real file would look like an edit to git.
-    file(".gitignore", |visit| real::or_text(visit, GITIGNORE)),
     file(".ignore", |visit| real::or_text(visit, IGNORE)),
     file("README.md", |visit| {
         real::or_text(visit, include_str!("README.md"))
     }),
+    unlisted(dir(REQUESTS, requests::lookup, no_entries)),
     dir("about", reports::about, no_entries),
     dir("ask", questions::ask, no_entries),
     unlisted(file("catalog.sqlite", reports::catalog)),
@@ -55,7 +53,8 @@ static ROUTES: &[Route] = &[
     dir("views", reports::view, reports::list_plain_views),
     dir("views/categories", reports::view, reports::list_categories),
     dir("views/plans", reports::view, reports::list_plans),
-    dir("views/tags", reports::view, reports::list_tags),
+    // A listing that needs the index would hold up a walk of the tree.
+    unlisted(dir("views/tags", reports::view, reports::list_tags)),
 ];
 
 const fn file(path: &'static str, lookup: fn(&Visit<'_>) -> Result<Node>) -> Route {
@@ -98,6 +97,11 @@ pub fn find(path: &RelPath) -> Result<(&'static Route, RelPath)> {
     let innermost = holding.min_by_key(|(_, rest)| rest.len());
     let (route, rest) = innermost.expect("the first route holds every path");
     Ok((route, RelPath::new(rest)?))
+}
+
+/// Whether a route has exactly this path.
+pub fn has(path: &[u8]) -> bool {
+    ROUTES.iter().any(|route| route.path.as_bytes() == path)
 }
 
 /// The routes that the listing of `dir` shows.

@@ -32,6 +32,13 @@ pub struct Ask {
     pub budget: Option<usize>,
 }
 
+impl Question {
+    /// Whether answering changes nothing but what any question may change in the cache.
+    pub fn is_read_only(&self) -> bool {
+        !matches!(self, Self::Index { rebuild: true })
+    }
+}
+
 /// A ranked search.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Search {

@@ -2,6 +2,7 @@
 
 use crate::common::vectors;
 use crate::fixture::Workspace;
+use crate::tree_tools::GIT_SCENARIO;
 
 /// Commits the workspace, notes how it looks, and mounts it. It does so in place, over the
 /// source and beside it.
@@ -44,6 +45,19 @@ fn check(prepare: &str) {
         workspace
             .run(&format!("point={point}\n{prepare}\n{script}"))
             .ok();
+    }
+}
+
+#[test]
+fn git_checks_out_stashes_and_cleans_it() {
+    let Some(vectors) = vectors() else { return };
+    let original = vectors.join("fleet-pi/agent-workspace");
+    for tracked in ["", "yes"] {
+        for workspace in Workspace::in_both_modes(|| Workspace::copy_of(&original)) {
+            workspace
+                .run(&format!("tracked={tracked}{GIT_SCENARIO}"))
+                .ok();
+        }
     }
 }
 

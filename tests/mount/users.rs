@@ -82,7 +82,7 @@ fn other_users_learn_nothing_through_indexes() {
         refused 'Permission denied' stranger ls views
         refused 'Permission denied' stranger cat ../secret.md
         refused '' stranger workfs search quokka
-        stranger cat README.md .gitignore ../README.md"#,
+        stranger cat README.md .ignore ../README.md"#,
     );
 }
 

@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 
-use crate::daemon::{Options, Order};
+use crate::daemon::{MountRequest, Options};
 use crate::{Error, Result};
 
 /// Meant for `mount` itself, or asking for what workfs does anyway. `mount.fuse3` adds `dev` and
@@ -67,12 +67,12 @@ pub fn apply(words: &[String], options: &mut Options) -> Result<()> {
     Ok(())
 }
 
-pub fn is_mounted_in_place(order: &Order) -> bool {
+pub fn is_mounted_in_place(request: &MountRequest) -> bool {
     let real = |path: &std::path::PathBuf| path.canonicalize().ok();
-    let (source, point) = (real(&order.source), order.point.as_ref().and_then(real));
+    let (source, point) = (real(&request.source), request.point.as_ref().and_then(real));
     let mount = source.as_deref().and_then(crate::mounts::around);
     mount.is_some_and(|mount| {
-        mount.root != mount.point
+        mount.is_in_place()
             && !mount.is_dead()
             && (Some(mount.source), Some(mount.point)) == (source, point)
     })

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 pub use fstab::as_mount_command;
 
 use super::{Exit, say};
-use crate::daemon::{self, Daemon, Mode, Options, Order, Started};
+use crate::daemon::{self, Daemon, Mode, MountRequest, Options, Started};
 use crate::escape::Escaped;
 use crate::{Context, Result};
 
@@ -117,7 +117,7 @@ impl MountArgs {
             temporary: self.temporary,
         };
         fstab::apply(&self.options, &mut options)?;
-        let order = Order {
+        let request = MountRequest {
             source: self.source,
             point: self.mountpoint,
             options,
@@ -125,29 +125,29 @@ impl MountArgs {
 
         if self.daemon {
             daemon::leave_terminal()?;
-            let started = Daemon::start(&order, true);
+            let started = Daemon::start(&request, true);
             daemon::announce(started.as_ref().map(Daemon::started))?;
             // The launcher shows a failure to start.
             return started.map_or(Ok(()), Daemon::run);
         }
         if self.foreground {
-            let daemon = Daemon::start(&order, false)?;
+            let daemon = Daemon::start(&request, false)?;
             // The mount stands whether or not anyone reads this.
-            let _ = show(&order, &daemon.started());
+            let _ = show(&request, &daemon.started());
             return daemon.run();
         }
         // `mount -a` cannot tell that an in-place line of fstab is mounted, and asks again.
-        if !self.options.is_empty() && fstab::is_mounted_in_place(&order) {
+        if !self.options.is_empty() && fstab::is_mounted_in_place(&request) {
             return Ok(());
         }
-        show(&order, &daemon::launch(&order)?.0)
+        show(&request, &daemon::launch(&request)?.0)
     }
 }
 
 /// Prints the notes, and the mount point if we chose it.
-fn show(order: &Order, started: &Started) -> Result<()> {
+fn show(request: &MountRequest, started: &Started) -> Result<()> {
     started.notes.iter().for_each(say);
-    if started.mode == Mode::Archive && order.point.is_none() {
+    if started.mode == Mode::Archive && request.point.is_none() {
         let name = Path::new(&started.point).file_name().unwrap_or_default();
         writeln!(io::stdout(), "./{}", Escaped(name.as_bytes()))?;
     }

@@ -33,10 +33,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Exit> {
-        let lease = Lease::take(&Target::at(&self.source)?.source)?;
+        let lease = Lease::take(&Target::at(&self.source)?)?;
         lease.notes.iter().for_each(say);
         let exit = self.run_in(&lease.root);
-        lease.give_up().and(exit)
+        lease.release().and(exit)
     }
 
     fn run_in(&self, root: &Path) -> Result<Exit> {

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use crate::Result;
-use crate::daemon::{self, Report};
+use crate::daemon::{self, MountStatus};
 use crate::engine::{IndexState, Status};
 use crate::escape::Escaped;
 use crate::mounts::{self, Mount};
@@ -17,20 +17,20 @@ use crate::mounts::{self, Mount};
 const HEADING: Style = AnsiColor::Magenta.on_default().bold();
 
 #[derive(Serialize)]
-struct Row {
+struct MountRow {
     source: String,
     mountpoint: String,
     /// The index's state, or else `dead` or `unreachable`.
     state: String,
     #[serde(flatten)]
-    report: Option<Report>,
+    report: Option<MountStatus>,
     /// Why there is no report, and the way out.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
 }
 
 pub fn print(json: bool) -> Result<()> {
-    let rows: Vec<Row> = mounts::ours()?.iter().filter_map(Row::of).collect();
+    let rows: Vec<MountRow> = mounts::ours()?.iter().filter_map(MountRow::of).collect();
     if json {
         return Ok(writeln!(
             io::stdout(),
@@ -45,11 +45,11 @@ pub fn print(json: bool) -> Result<()> {
     Ok(rows.iter().try_for_each(|row| row.write(&mut out))?)
 }
 
-impl Row {
+impl MountRow {
     /// `None` for a mount that was made with another `XDG_STATE_HOME`.
     fn of(mount: &Mount) -> Option<Self> {
         let shown = |path: &Path| Escaped(path.as_os_str().as_bytes()).to_string();
-        let (state, report, error) = match daemon::report(mount) {
+        let (state, report, error) = match daemon::status(mount) {
             Ok(report) => (report.index.state.to_string(), Some(report), None),
             Err(error) if error.errno() == libc::ENOENT => return None,
             Err(error) if error.errno() == libc::ECONNREFUSED => {
@@ -75,7 +75,7 @@ impl Row {
         let mut line =
             |label: &str, text: &str| writeln!(out, "  {label:7} {}", Escaped(text.as_bytes()));
         line("source", &self.source)?;
-        let Some(Report {
+        let Some(MountStatus {
             mode,
             options,
             pid,

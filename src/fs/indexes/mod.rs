@@ -34,7 +34,7 @@ use crate::workspace::INDEXES;
 use crate::{Cancel, RelPath, Result};
 
 /// The virtual files that say nothing about the source.
-const PUBLIC: [&[u8]; 3] = [b".gitignore", b".ignore", b"README.md"];
+const PUBLIC: [&[u8]; 2] = [b".ignore", b"README.md"];
 
 /// A file of the source up to this size is copied when it is opened, so that an edit cannot tear it.
 const COPIED: u64 = 1 << 20;
@@ -232,8 +232,6 @@ impl Core {
                 is_public = is_real && is_shared;
                 original = Some(file);
             }
-            // The passthrough serves those names, and takes them before they come here.
-            Node::Writable => return Err(Errno::NOENT.into()),
         }
         if self.placement.shared && !is_public {
             meta.mode &= 0o700;

@@ -2,6 +2,7 @@
 
 use super::{Core, Indexes};
 use crate::fs::tree_tools::{Listing, Program};
+use crate::projection::Projection;
 use crate::source::Source;
 use crate::tree::{Kind, Meta};
 use crate::workspace::{INDEXES, is_fleet_pi_database};
@@ -9,20 +10,6 @@ use crate::{Cancel, RelPath, Result};
 
 /// Virtual files that a real file of the same name replaces.
 const REPLACEABLE: [&[u8]; 2] = [b".ignore", b"README.md"];
-
-const VIRTUAL: [&[u8]; 11] = [
-    b"about",
-    b"catalog.sqlite",
-    b"conversations",
-    b"grep",
-    b"health.json",
-    b"hits",
-    b"json",
-    b"search",
-    b"sql",
-    b"status.json",
-    b"views",
-];
 
 /// Listed only for people, since looking at its files needs the index.
 const VIEWS: &[u8] = b"views";
@@ -37,20 +24,18 @@ const RSYNC_PLACEHOLDER: &[u8] = b"hits";
 
 impl Indexes {
     /// Whether the thread `pid` may change the real files, and make new ones.
-    #[allow(dead_code)]
     pub fn may_change(&self, pid: u32) -> bool {
         self.core.is_users_folder || Program::of(pid).is_tree_tool()
     }
 
     /// Whether `name` in `indexes/` means the real file to the thread `pid`. That may not exist.
-    #[allow(dead_code)]
     pub fn is_real_entry(&self, pid: u32, name: &[u8]) -> bool {
         let exists = || self.core.real(&RelPath::root().join(name)).is_some();
         if !RelPath::is_valid_name(name) {
             false
         } else if REPLACEABLE.contains(&name) {
             exists() || Program::of(pid).is_tree_tool()
-        } else if VIRTUAL.contains(&name) {
+        } else if Projection::is_virtual_name(name) {
             exists() && Program::of(pid).is_tree_tool()
         } else {
             name != GIT_PLACEHOLDER || exists()
@@ -90,11 +75,7 @@ impl Core {
 /// Whether the real `indexes/` is a folder of the user's notes that happens to have that name.
 pub fn is_users_folder(source: &Source) -> bool {
     let is_note = |name: &[u8]| !name.starts_with(b".") && !is_fleet_pi_database(name);
-    source.layout().contract_root.is_root()
-        && source
-            .tree()
-            .stat(&RelPath::root().join("manifest.json"))
-            .is_err()
+    !source.reserves_indexes()
         && list_real(source).is_ok_and(|real| real.iter().any(|(name, _)| is_note(name)))
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug)]
-pub struct Order {
+pub struct MountRequest {
     pub source: PathBuf,
     pub point: Option<PathBuf>,
     pub options: Options,
