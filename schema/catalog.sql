@@ -9,7 +9,7 @@ CREATE TABLE entries (
     kind        TEXT NOT NULL,      -- file, dir, symlink or special
     -- 1 for the files that queries find, by name at least. Only these are classified.
     indexed     INTEGER NOT NULL,
-    -- Why the entry is not indexed or, if it is, why its text is not. NULL if nothing is left out.
+    -- Why the entry is not indexed or, if it is, what of its text is not. NULL if nothing is left out.
     skipped     TEXT,
     size        INTEGER NOT NULL,
     mtime_ns    INTEGER NOT NULL,
@@ -67,6 +67,15 @@ CREATE TABLE entry_metadata (
 ) WITHOUT ROWID;
 
 CREATE INDEX sessions_by_id ON entry_metadata (value) WHERE key = 'session.id';
+
+-- The tool calls of a session that wrote a file: see `extract::conversation::ToolWrite`.
+CREATE TABLE entry_writes (
+    entry INTEGER, ordinal INTEGER, line INTEGER, tool TEXT, file TEXT, name TEXT,
+    called_ms INTEGER, returned_ms INTEGER,
+    PRIMARY KEY (entry, ordinal)
+) WITHOUT ROWID;
+
+CREATE INDEX entry_writes_by_name ON entry_writes (name);
 
 -- The text index's files. One exists only once it is listed here, so the catalog's commit is
 -- the commit of the whole index.

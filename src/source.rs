@@ -1,5 +1,7 @@
 //! What is being mounted or searched: a directory or an archive.
 
+mod logs;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,6 +10,8 @@ use crate::archive::{self, Archive};
 use crate::tree::{DirTree, Tree};
 use crate::workspace::{self, INDEXES, Layout};
 use crate::{Context, Digest, Error, RelPath, Result, dirs};
+
+pub use logs::Sessions;
 
 /// An open directory or `.work` archive. All that differs between the two ends here.
 pub struct Source {
@@ -19,6 +23,7 @@ pub struct Source {
 enum Backing {
     Dir(Arc<DirTree>),
     Archive(Arc<Archive>),
+    Logs(Box<logs::LogTree>),
 }
 
 impl Backing {
@@ -26,6 +31,7 @@ impl Backing {
         match self {
             Self::Dir(dir) => &**dir,
             Self::Archive(archive) => &**archive,
+            Self::Logs(logs) => &**logs,
         }
     }
 }
@@ -62,14 +68,22 @@ impl Source {
     pub fn dir(&self) -> Option<&Arc<DirTree>> {
         match &self.backing {
             Backing::Dir(dir) => Some(dir),
-            Backing::Archive(_) => None,
+            Backing::Archive(_) | Backing::Logs(_) => None,
+        }
+    }
+
+    /// The directory in which the source can change.
+    pub fn watched_dir(&self) -> Option<&Arc<DirTree>> {
+        match &self.backing {
+            Backing::Logs(logs) => Some(&logs.dir),
+            _ => self.dir(),
         }
     }
 
     /// The archive, if the source is one.
     pub fn archive(&self) -> Option<&Arc<Archive>> {
         match &self.backing {
-            Backing::Dir(_) => None,
+            Backing::Dir(_) | Backing::Logs(_) => None,
             Backing::Archive(archive) => Some(archive),
         }
     }
@@ -79,6 +93,10 @@ impl Source {
         match &self.backing {
             Backing::Dir(_) => format!("{:.32}", Digest::of(self.path.as_os_str().as_bytes())),
             Backing::Archive(archive) => format!("{:.32}", archive.identity()),
+            Backing::Logs(logs) => {
+                let identity = [self.path.as_os_str().as_bytes(), &logs.identity()].concat();
+                format!("{:.32}", Digest::of(&identity))
+            }
         }
     }
 
@@ -99,6 +117,7 @@ impl Source {
                 serde_json::to_value(workspace::health(&tree, &self.path.join(inside)))?
             }
             Backing::Archive(archive) => archive.health(),
+            Backing::Logs(_) => serde_json::Value::Null,
         })
     }
 

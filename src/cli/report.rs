@@ -60,7 +60,7 @@ Examples:
   workfs view tags/ops")]
     View {
         /// files, recent, tasks, skills, changes, broken-links, orphans, skipped, secrets,
-        /// conversations, plans/STATUS, categories/NAME or tags/TAG
+        /// conversations, conversations/ID[/brief|/LINE], plans/STATUS, categories/NAME or tags/TAG
         name: String,
         #[command(flatten)]
         source: SourceArg,

@@ -115,15 +115,18 @@ impl Engine {
     /// Returns at once. Whatever goes wrong later is told by queries and by [`Engine::status`].
     pub fn start(source: Arc<Source>, mode: Mode) -> Arc<Self> {
         let desk = Arc::new(Desk::default());
-        let watcher = source.dir().filter(|_| mode == Mode::Live).map(|dir| {
-            let desk = desk.clone();
-            desk.state.lock().backlog.demand_all();
-            Watcher::new(dir.clone(), move |change| match change {
-                Change::Content(path) | Change::Name(path) => desk.note(&path, true, None),
-                Change::Metadata(path) => desk.note(&path, false, None),
-                Change::Lost => desk.note(&RelPath::root(), false, None),
-            })
-        });
+        let watcher = source
+            .watched_dir()
+            .filter(|_| mode == Mode::Live)
+            .map(|dir| {
+                let desk = desk.clone();
+                desk.state.lock().backlog.demand_all();
+                Watcher::new(dir.clone(), move |change| match change {
+                    Change::Content(path) | Change::Name(path) => desk.note(&path, true, None),
+                    Change::Metadata(path) => desk.note(&path, false, None),
+                    Change::Lost => desk.note(&RelPath::root(), false, None),
+                })
+            });
         let shared = Arc::new(Shared {
             source,
             mode,

@@ -4,6 +4,7 @@ use bstr::ByteSlice;
 use unicode_normalization::UnicodeNormalization;
 
 use super::Link;
+use super::conversation::ToolWrite;
 use super::format::{FactReader, Location};
 use crate::RelPath;
 use crate::workspace::Category;
@@ -31,6 +32,10 @@ pub struct Facts {
     pub links: Vec<Link>,
     /// The front matter. Nested keys are joined with dots, and a list repeats its key.
     pub metadata: Vec<Property>,
+    /// The tool calls of a session that wrote a file, in order.
+    pub writes: Vec<ToolWrite>,
+    /// The limit that kept some facts from being read.
+    pub limit: Option<&'static str>,
 }
 
 /// One value of the front matter.

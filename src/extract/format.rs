@@ -9,9 +9,13 @@ use std::fmt;
 use bstr::ByteSlice;
 use jiff::Timestamp;
 
+use super::conversation::Log;
 use super::facts::{Facts, Summary};
 use crate::RelPath;
 use crate::workspace::Layout;
+
+/// A longer line of a document is cut into several pieces.
+const MAX_PIECE: usize = 1 << 20;
 
 /// One way to read a file.
 pub trait FileFormat: Sync {
@@ -42,6 +46,21 @@ pub trait FileFormat: Sync {
     /// Whether its facts can have sections.
     fn has_headings(&self) -> bool {
         false
+    }
+
+    /// The size at which a piece ends wherever it is. Indexing it takes about ten times as much.
+    fn max_piece(&self) -> usize {
+        MAX_PIECE
+    }
+
+    /// Whether `piece` can end before the line that starts with `next`.
+    fn can_end(&self, _piece: &[u8], _next: &[u8]) -> bool {
+        true
+    }
+
+    /// The format as a session log, if it is one.
+    fn as_log(&self) -> Option<Log> {
+        None
     }
 }
 
@@ -105,6 +124,20 @@ pub enum Role {
     Assistant,
     /// A tool call or its result.
     Tool,
+}
+
+impl Role {
+    /// Every role.
+    pub const ALL: [Self; 3] = [Self::User, Self::Assistant, Self::Tool];
+
+    /// What `role:` calls it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Assistant => "assistant",
+            Self::Tool => "tool",
+        }
+    }
 }
 
 impl<'a> Block<'a> {

@@ -4,7 +4,24 @@ use super::escapes;
 use super::format::{Block, FileFormat, has_extension};
 use crate::RelPath;
 
-const EXTENSIONS: [&str; 2] = ["json", "jsonl"];
+const EXTENSIONS: [&str; 16] = [
+    "json",
+    "jsonl",
+    "ndjson",
+    "jsonc",
+    "json5",
+    "jsonld",
+    "ldjson",
+    "geojson",
+    "topojson",
+    "ipynb",
+    "canvas",
+    "excalidraw",
+    "har",
+    "sarif",
+    "webmanifest",
+    "avsc",
+];
 
 /// The format.
 pub struct Json;
@@ -14,8 +31,9 @@ impl FileFormat for Json {
         "json"
     }
 
-    fn recognizes(&self, path: &RelPath, _: &[u8]) -> bool {
+    fn recognizes(&self, path: &RelPath, head: &[u8]) -> bool {
         has_extension(path, &EXTENSIONS)
+            || (has_extension(path, &["log"]) && head.starts_with(b"{\""))
     }
 
     fn blocks<'a>(&self, piece: &'a [u8]) -> Vec<Block<'a>> {

@@ -1,7 +1,8 @@
-//! What does this file say? Each format is one module here, and a line in [`FORMATS`].
+//! What does this file say? Each format is one module here, and a line in [`formats`].
 //!
 //! Nothing here fails: what cannot be understood is passed over, and the rest is still read.
 
+pub mod conversation;
 mod escapes;
 mod facts;
 mod format;
@@ -9,38 +10,54 @@ mod json;
 mod markdown;
 pub mod passages;
 pub mod secrets;
-pub(crate) mod session;
 mod text;
 
-pub use escapes::{PAD, unescape};
-pub use facts::{Facts, Section, Task, is_skill};
+pub use escapes::{PAD, unpadded};
+pub use facts::{Facts, Section, Task, is_skill, number};
 pub use format::{Block, FactReader, FileFormat, Location, Message, Role};
 pub use markdown::{Link, LinkKind, first_paragraph, link_name, tag_name};
+
+use std::io::{self, Read};
 
 use crate::RelPath;
 
 /// The format of whatever no other format recognises.
 pub const PLAIN: &dyn FileFormat = &text::Text;
 
-/// A file has the first format that recognises it.
-const FORMATS: &[&dyn FileFormat] = &[
-    &markdown::Markdown,
-    &session::Pi,
-    &json::Json,
-    &text::Prose,
-    PLAIN,
-];
+/// A file has the first of these that recognises it.
+fn formats() -> impl Iterator<Item = &'static dyn FileFormat> {
+    let logs = conversation::LOGS.iter().map(|log| log as &dyn FileFormat);
+    let others: [&dyn FileFormat; _] = [&markdown::Markdown, &json::Json, &text::Prose, PLAIN];
+    logs.chain(others)
+}
 
-/// The format of the file at `path`, whose text starts with `head`.
-pub fn format_of(path: &RelPath, head: &[u8]) -> &'static dyn FileFormat {
-    let found = FORMATS.iter().find(|format| format.recognizes(path, head));
-    found.copied().unwrap_or(PLAIN)
+/// The format of the file at `path`, whose text starts with `head`. `None` if it has no text.
+pub fn format_of(path: &RelPath, head: &[u8]) -> Option<&'static dyn FileFormat> {
+    // A NUL marks a binary file, as it does for ripgrep.
+    if memchr::memchr(0, head).is_some() {
+        return None;
+    }
+    let format = formats().find(|format| format.recognizes(path, head))?;
+    // Other compressed lines are a data set, and may be of any size.
+    (!is_compressed_log(path) || format.as_log().is_some()).then_some(format)
 }
 
 /// The format that has this name.
 pub fn format_named(name: &[u8]) -> Option<&'static dyn FileFormat> {
-    let mut formats = FORMATS.iter().copied();
-    formats.find(|format| format.name().as_bytes() == name)
+    formats().find(|format| format.name().as_bytes() == name)
+}
+
+/// Codex compresses the logs of idle sessions.
+fn is_compressed_log(path: &RelPath) -> bool {
+    path.name().ends_with(b".jsonl.zst")
+}
+
+/// The bytes of `file` that its format reads.
+pub fn decompressed<'a>(path: &RelPath, file: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    if is_compressed_log(path) {
+        return Ok(Box::new(zstd::Decoder::new(file)?));
+    }
+    Ok(Box::new(file))
 }
 
 #[cfg(test)]

@@ -9,7 +9,9 @@ fn facts(layout: &Layout, path: &RelPath, text: &str) -> Facts {
         path,
         vault: None,
     };
-    let mut reader = format_of(path, text.as_bytes()).fact_reader();
+    let mut reader = format_of(path, text.as_bytes())
+        .unwrap_or(&markdown::Markdown)
+        .fact_reader();
     reader.read(text.as_bytes());
     reader.finish(&location).with_title(&location)
 }
@@ -279,9 +281,24 @@ fn links_do_not_climb_out_of_an_archives_volume() {
 }
 
 #[test]
-fn half_a_surrogate_pair_does_not_cost_a_line() {
-    let parsed: String = session::parse_line(br#""\ud83d\ude00 \\ud83d \ud83d""#).unwrap();
-    assert_eq!(parsed, "😀 \\ud83d \u{fffd}");
+fn terminal_codes_are_hidden_and_move_no_byte() {
+    for (path, text) in [
+        ("a.log", "\x1b[1;31mre\x1b[m\x1b[Ktry\x1b(B\x1b[2Cnow"),
+        ("a.ipynb", r"\u001b[1;31mre\u001B[mtry\u001b[2Cnow"),
+    ] {
+        let format = format_of(&RelPath::new(path).unwrap(), b"").unwrap();
+        let read = &format.blocks(text.as_bytes())[0].text;
+        assert_eq!(
+            (&*unpadded(read), read.len()),
+            (&b"retry now"[..], text.len())
+        );
+    }
+}
+
+#[test]
+fn facts_past_the_limit_are_left_out_and_named() {
+    let found = read("a.md", &"#a ".repeat(500_010));
+    assert_eq!((found.tags.len(), found.limit.is_some()), (500_000, true));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Text without any structure that we know.
 
+use super::escapes::hide_terminal_codes;
 use super::format::{Block, FileFormat, has_extension};
 use crate::RelPath;
 
@@ -41,6 +42,6 @@ impl FileFormat for Text {
     }
 
     fn blocks<'a>(&self, piece: &'a [u8]) -> Vec<Block<'a>> {
-        Block::document(piece.into())
+        Block::document(hide_terminal_codes(piece.into()))
     }
 }

@@ -23,12 +23,13 @@ const SCHEMA: &str = concat!(
 /// Raise this when the same file would be indexed differently.
 const FORMAT: u32 = 2;
 
-const FACT_TABLES: [&str; 5] = [
+const FACT_TABLES: [&str; 6] = [
     "DELETE FROM entry_sections WHERE entry = ?",
     "DELETE FROM entry_tasks WHERE entry = ?",
     "DELETE FROM entry_tags WHERE entry = ?",
     "DELETE FROM entry_links WHERE entry = ?",
     "DELETE FROM entry_metadata WHERE entry = ?",
+    "DELETE FROM entry_writes WHERE entry = ?",
 ];
 
 const KINDS: [(Kind, &str); 4] = [
@@ -247,6 +248,21 @@ impl Catalog {
                     &link.name_dirs,
                     &link.vault,
                     &link.within,
+                ]
+            },
+        )?;
+        self.insert(
+            "INSERT INTO entry_writes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            id,
+            &facts.writes,
+            |write| {
+                [
+                    &write.line,
+                    &write.tool,
+                    &write.file,
+                    &write.name,
+                    &write.called_ms,
+                    &write.returned_ms,
                 ]
             },
         )?;

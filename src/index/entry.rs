@@ -5,6 +5,9 @@ use crate::tree::Kind;
 use crate::workspace::Class;
 use crate::{Digest, RelPath};
 
+/// Why some of a text file's words may be missed.
+pub(super) const NOT_UTF8: &str = "not valid UTF-8, so words with non-ASCII letters may be missed";
+
 /// How much of an entry the index holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Coverage {
@@ -60,6 +63,8 @@ pub struct Entry {
     pub title: Option<Box<str>>,
     /// How many words its text has.
     pub length: u32,
+    /// Whether a line is so long that it lies in several pieces.
+    pub has_cut_line: bool,
     /// Whether the file had other names when it was read.
     pub(super) linked: bool,
     pub(super) stamp: i64,
@@ -83,6 +88,7 @@ impl Entry {
             digest: None,
             title: None,
             length: 0,
+            has_cut_line: false,
             linked: false,
             stamp: 0,
             pieces: Box::default(),
@@ -96,12 +102,17 @@ impl Entry {
 
     pub(super) fn set_pieces(&mut self, pieces: Vec<Piece>) {
         self.length = pieces.iter().map(|piece| piece.positions).sum();
+        self.has_cut_line = pieces.iter().any(|piece| piece.cut > 0);
         self.pieces = pieces.into();
     }
 
     /// Whether this is a file that queries find, by its name at least.
     pub fn is_indexed(&self) -> bool {
         self.kind == Kind::File && self.coverage != Coverage::Skipped
+    }
+
+    pub(super) fn is_not_utf8(&self) -> bool {
+        self.skipped.as_deref() == Some(NOT_UTF8)
     }
 
     /// Whether this is a directory whose entries are known.
@@ -114,11 +125,15 @@ impl Entry {
         self.pieces.iter().scan(
             Place {
                 line: 1,
+                column: 0,
                 position: 0,
             },
             |next, piece| {
                 let start = *next;
-                next.line += piece.lines;
+                (next.line, next.column) = match piece.cut {
+                    0 => (next.line + piece.lines, 0),
+                    bytes => (next.line, next.column + bytes),
+                };
                 next.position += piece.positions;
                 Some((start, piece))
             },
@@ -131,6 +146,8 @@ impl Entry {
 pub struct Place {
     /// Counted from 1.
     pub line: u32,
+    /// The number of bytes before it in that line.
+    pub column: u32,
     /// The number of words before it.
     pub position: u32,
 }
@@ -147,6 +164,8 @@ pub struct Piece {
     pub lines: u32,
     /// How many words it has.
     pub positions: u32,
+    /// Its size if it is part of a line that goes on in the next piece, and otherwise 0.
+    pub(super) cut: u32,
     pub(super) hash: u64,
 }
 
@@ -160,17 +179,19 @@ impl Piece {
             self.positions,
             low,
             high,
+            self.cut,
         ];
         numbers.into_iter().flat_map(u32::to_le_bytes)
     }
 
-    pub(super) fn from_bytes(bytes: &[u8; 24]) -> Self {
+    pub(super) fn from_bytes(bytes: &[u8; 28]) -> Self {
         let number = |index: usize| u32::from_le_bytes(bytes.as_chunks().0[index]);
         Self {
             segment: number(0),
             doc: number(1),
             lines: number(2),
             positions: number(3),
+            cut: number(6),
             hash: u64::from(number(4)) | u64::from(number(5)) << 32,
         }
     }

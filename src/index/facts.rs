@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::Entry;
 use super::readers::ReadTransaction;
-use crate::extract::session::{ID_KEY, STARTED_KEY};
+use crate::extract::conversation::{ID_KEY, STARTED_KEY, ToolWrite};
 use crate::extract::{self, Section, Task};
 use crate::{Error, RelPath, Result};
 
@@ -180,13 +180,36 @@ impl FactReader {
             "SELECT path, value,
                  ifnull((SELECT value FROM entry_metadata WHERE entry = id AND key = '{STARTED_KEY}'), '')
              FROM entry_metadata INDEXED BY sessions_by_id CROSS JOIN entries ON id = entry
-             WHERE key = '{ID_KEY}' AND parser_kind = 'jsonl' AND {condition} ORDER BY path"
+             WHERE key = '{ID_KEY}' AND format != 'markdown' AND {condition} ORDER BY path"
         );
         self.select_as(&sql, [id], |(path, id, started)| Session {
             path,
             id,
             started,
         })
+    }
+
+    /// The tool calls that wrote a file of this `name` in any directory, each after its log's id.
+    pub fn writes_to(&self, name: &str) -> Result<Vec<(u32, ToolWrite)>> {
+        let sql = "SELECT entry, line, tool, file, name, called_ms, returned_ms FROM entry_writes
+                   WHERE name = ? ORDER BY entry, ordinal";
+        self.select_as(
+            sql,
+            [name],
+            |(log, line, tool, file, name, called_ms, returned_ms)| {
+                (
+                    log,
+                    ToolWrite {
+                        line,
+                        tool,
+                        file,
+                        name,
+                        called_ms,
+                        returned_ms,
+                    },
+                )
+            },
+        )
     }
 
     /// All the rows of a statement, as tuples.

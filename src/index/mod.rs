@@ -18,7 +18,6 @@ mod snapshot;
 mod stamp;
 pub mod text;
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
@@ -42,21 +41,10 @@ use text::Segment;
 use crate::extract::Facts;
 use crate::source::Source;
 use crate::tree::Kind;
-use crate::workspace::ParserKind;
 use crate::{Cancel, Context, RelPath, Result};
 
 /// Of a larger file, only the name is indexed.
 pub const MAX_TEXT_BYTES: u64 = 256 << 20;
-
-/// `text` as its words are read: JSON is unescaped. No byte moves.
-pub fn readable(text: &[u8], parser: ParserKind) -> Cow<'_, [u8]> {
-    match parser {
-        ParserKind::Json | ParserKind::Jsonl | ParserKind::Manifest => {
-            crate::extract::unescape(text)
-        }
-        _ => text.into(),
-    }
-}
 
 /// How many files a reconciliation has to read, and has read.
 #[derive(Debug, Default)]

@@ -68,7 +68,8 @@ struct Run {
 impl Entry {
     /// Its parts, in order. A file whose text is not indexed has none.
     pub fn parts(&self) -> impl Iterator<Item = Part<'_>> {
-        let is_document = self.format.has_prose();
+        let is_document =
+            self.format.has_prose() && self.format.as_log().is_none() && !self.has_cut_line;
         let size = if is_document { PROSE_PIECES } else { 1 };
         let starts = self.pieces().step_by(size);
         iter::zip(starts, self.pieces.chunks(size))

@@ -10,8 +10,8 @@ use std::thread;
 use bytesize::ByteSize;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::entry::{Coverage, Entry, Piece};
-use super::pieces::Pieces;
+use super::entry::{Coverage, Entry, NOT_UTF8, Piece};
+use super::pieces::{PieceText, Pieces};
 use super::skip::Rules;
 use super::text::terms::Zone;
 use super::text::{Builder, HEADING_STRIDE, Segment};
@@ -172,20 +172,15 @@ impl Worker<'_> {
         let file = Reader::new(self.reading.tree.open(&entry.path)?).take(MAX_TEXT_BYTES);
         let hasher = (job.meta.digest.is_none() && !oversize).then(Hasher::default);
         let mut file = Hashing { file, hasher };
-        let mut pieces = Pieces::new(&mut file);
-        let facts = if pieces.is_binary()? {
-            entry.leave_out(Coverage::Binary, "binary");
-            self.name_only(job, entry)?
-        } else if oversize {
-            entry.leave_out(
-                Coverage::Oversize,
-                format!("over {}", ByteSize(MAX_TEXT_BYTES)),
-            );
-            self.name_only(job, entry)?
-        } else {
-            self.text(job, entry, &mut pieces)?
+        let facts = match Pieces::open(&job.entry.path, &mut file)? {
+            None => {
+                entry.leave_out(Coverage::Binary, "binary");
+                self.name_only(job, entry)?
+            }
+            Some(_) if oversize => self.oversize(job, entry)?,
+            Some(mut pieces) => self.text(job, entry, &mut pieces)?,
         };
-        if file.hasher.is_some() && entry.coverage == Coverage::Binary {
+        if file.hasher.is_some() && entry.coverage != Coverage::Whole {
             io::copy(
                 &mut io::BufReader::with_capacity(256 << 10, &mut file),
                 &mut io::sink(),
@@ -193,6 +188,14 @@ impl Worker<'_> {
         }
         entry.digest = job.meta.digest.or(file.hasher.map(Hasher::finish));
         Ok(facts)
+    }
+
+    fn oversize(&mut self, job: &Job, entry: &mut Entry) -> Result<Option<Box<Facts>>> {
+        entry.leave_out(
+            Coverage::Oversize,
+            format!("over {}", ByteSize(MAX_TEXT_BYTES)),
+        );
+        self.name_only(job, entry)
     }
 
     fn name_only(&mut self, job: &Job, entry: &mut Entry) -> Result<Option<Box<Facts>>> {
@@ -214,10 +217,9 @@ impl Worker<'_> {
         &mut self,
         job: &Job,
         entry: &mut Entry,
-        source: &mut Pieces<impl Read>,
+        source: &mut Pieces<'_>,
     ) -> Result<Option<Box<Facts>>, Fault> {
-        let format = extract::format_of(&entry.path, source.head()?);
-        entry.format = format;
+        let format = source.format;
         let old = job
             .old
             .as_ref()
@@ -226,8 +228,20 @@ impl Worker<'_> {
         let last_seed = stamp::hash(self.location(job).vault) as u64;
         let mut old_pieces = old.into_iter().flat_map(|old| &old.pieces);
         let (mut pieces, mut fact_reader, mut unchanged) = (Vec::new(), format.fact_reader(), true);
-        while let Some((text, last)) = source.next_piece()? {
+        let (mut size, mut is_utf8) = (0, true);
+        while let Some(PieceText {
+            bytes: text,
+            is_last: last,
+            is_cut,
+        }) = source.next_piece()?
+        {
             self.reading.cancel.check()?;
+            // The size of a compressed file says little.
+            size += text.len() as u64;
+            if size > MAX_TEXT_BYTES {
+                return Ok(self.oversize(job, entry)?);
+            }
+            is_utf8 &= str::from_utf8(text).is_ok();
             fact_reader.read(text);
             let hash = xxh3_64_with_seed(text, if last { last_seed } else { 0 });
             let same = old_pieces.next().filter(|old| old.hash == hash);
@@ -235,15 +249,24 @@ impl Worker<'_> {
             // The last piece also carries the title and headings, which any change may touch.
             pieces.push(match same.filter(|_| unchanged || !last) {
                 Some(&piece) => piece,
-                None => self.add(text, hash, format)?,
+                None => Piece {
+                    cut: if is_cut { text.len() as u32 } else { 0 },
+                    ..self.add(text, hash, format)?
+                },
             });
         }
+        entry.format = format;
         entry.set_pieces(pieces);
         if unchanged {
+            entry.skipped = old.and_then(|old| old.skipped.clone());
             entry.title = old.and_then(|old| old.title.clone());
             return Ok(None);
         }
         let facts = finish_facts(fact_reader, &self.location(job));
+        entry.skipped = (!is_utf8)
+            .then_some(NOT_UTF8)
+            .or(facts.limit)
+            .map(Box::from);
         Ok(Some(self.add_head(entry, facts)))
     }
 
@@ -293,6 +316,7 @@ impl Worker<'_> {
             doc,
             lines: memchr::memchr_iter(b'\n', text).count() as u32 + u32::from(is_unfinished),
             positions,
+            cut: 0,
             hash,
         })
     }

@@ -16,6 +16,9 @@ use crate::tree::Reader;
 use crate::workspace::Layout;
 use crate::{Context, Error, ErrorKind, RelPath, Result};
 
+/// A line is in memory as a whole while grep reads it.
+const MAX_LINE: usize = 512 << 20;
+
 /// Every entry of a source, and the segments that hold their text.
 #[derive(Clone)]
 pub struct Snapshot {
@@ -44,6 +47,10 @@ pub struct Totals {
     pub unreadable: u64,
     /// Text files over the limit.
     pub oversize: u64,
+    /// Text files that are not valid UTF-8.
+    pub not_utf8: u64,
+    /// Files with a line that lies in several pieces.
+    pub cut: u64,
 }
 
 /// A segment, and whose its documents are.
@@ -78,6 +85,38 @@ impl Text {
     pub fn bytes(&self) -> &[u8] {
         self.stored.text()
     }
+}
+
+/// Numbers the lines of a file's pieces, and joins each piece that is marked as cut with the next.
+fn whole_lines(
+    file: &Entry,
+    mut pieces: impl Iterator<Item = Result<(Stored, bool)>>,
+) -> impl Iterator<Item = Result<Text>> {
+    let mut next_line = 1;
+    let mut next = move || {
+        let mut joined = Vec::new();
+        while let Some((mut stored, is_cut)) = pieces.next().transpose()? {
+            if is_cut || !joined.is_empty() {
+                if joined.len() >= MAX_LINE {
+                    let limit = bytesize::ByteSize(MAX_LINE as u64);
+                    return Err(Error::other(format!(
+                        "{} has a line of over {limit}",
+                        file.path
+                    )));
+                }
+                joined.extend_from_slice(stored.text());
+                if is_cut {
+                    continue;
+                }
+                stored = Stored::unindexed(joined);
+            }
+            let first_line = next_line;
+            next_line += memchr::memchr_iter(b'\n', stored.text()).count() as u64;
+            return Ok(Some(Text { first_line, stored }));
+        }
+        Ok(None)
+    };
+    iter::from_fn(move || next().transpose())
 }
 
 impl Shard {
@@ -157,35 +196,22 @@ impl Snapshot {
     /// limit. A binary file has none.
     pub fn text<'a>(&'a self, file: &'a Entry) -> Box<dyn Iterator<Item = Result<Text>> + 'a> {
         if !matches!(file.coverage, Coverage::Oversize | Coverage::Skipped) {
-            return Box::new(file.pieces().map(|(start, piece)| {
-                Ok(Text {
-                    first_line: start.line.into(),
-                    stored: self.stored(piece)?,
-                })
-            }));
+            let read = |(_, piece): (_, &Piece)| Ok((self.stored(piece)?, piece.cut > 0));
+            return Box::new(whole_lines(file, file.pieces().map(read)));
         }
         let reading = || format!("cannot read {}", file.path);
-        let opened = self.source.tree().open(&file.path).and_then(|opened| {
-            let mut pieces = Pieces::new(Reader::new(opened));
-            Ok((!pieces.is_binary()?).then_some(pieces))
-        });
+        let opened = self.source.tree().open(&file.path);
+        let opened = opened.and_then(|opened| Pieces::open(&file.path, Reader::new(opened)));
         let mut pieces = match opened.with_context(reading) {
             Ok(Some(pieces)) => pieces,
             Ok(None) => return Box::new(iter::empty()),
             Err(error) => return Box::new(iter::once(Err(error))),
         };
-        let mut next_line = 1;
-        Box::new(iter::from_fn(move || {
+        let read = iter::from_fn(move || {
             let piece = pieces.next_piece().with_context(reading).transpose()?;
-            Some(piece.map(|(text, _)| {
-                let first_line = next_line;
-                next_line += memchr::memchr_iter(b'\n', text).count() as u64;
-                Text {
-                    first_line,
-                    stored: Stored::unindexed(text.to_vec()),
-                }
-            }))
-        }))
+            Some(piece.map(|text| (Stored::unindexed(text.bytes.to_vec()), text.is_cut)))
+        });
+        Box::new(whole_lines(file, read))
     }
 
     /// The facts about this snapshot's files. Ask at once: after the next commit this fails with
@@ -293,6 +319,8 @@ impl Snapshot {
         for (total, amount) in [
             (&mut totals.files, u64::from(entry.is_indexed())),
             (&mut totals.words, entry.length.into()),
+            (&mut totals.not_utf8, entry.is_not_utf8().into()),
+            (&mut totals.cut, entry.has_cut_line.into()),
             (&mut totals.skipped, entry.skipped.is_some().into()),
             (
                 &mut totals.unreadable,

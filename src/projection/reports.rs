@@ -63,23 +63,24 @@ fn view_files(names: impl IntoIterator<Item = impl AsRef<str>>) -> Listing {
     names.map(|name| (name.into(), Kind::File)).collect()
 }
 
-pub fn conversation(visit: &Visit<'_>, name: &RelPath) -> Result<Node> {
+pub fn conversation(visit: &Visit<'_>, path: &RelPath) -> Result<Node> {
     visit.with_fresh(|sources| {
-        let log =
-            conversations::find(name.as_bytes(), &sources[0])?.ok_or_else(Error::not_found)?;
-        visit.render(
-            &Question::Report(Report::Conversation(log)),
-            Format::Text,
-            sources,
-        )
+        if let Some(report) = conversations::report_at(path.as_bytes(), sources)? {
+            return visit.render(&Question::Report(report), Format::Text, sources);
+        }
+        let found = conversations::find(path.as_bytes(), sources)?;
+        found.map(|_| Node::Dir).ok_or_else(Error::not_found)
     })
 }
 
-pub fn list_conversations(visit: &Visit<'_>, _: &RelPath) -> Result<Listing> {
-    let all = visit.with_fresh(|sources| conversations::all(&sources[0]))?;
+/// A conversation's directory answers only by name, so that a walk meets its text once.
+pub fn list_conversations(visit: &Visit<'_>, dir: &RelPath) -> Result<Listing> {
+    if !dir.is_root() {
+        return Ok(Listing::from_iter([("brief.md".into(), Kind::File)]));
+    }
+    let all = visit.with_fresh(conversations::all)?.into_iter();
     Ok(all
-        .into_iter()
-        .map(|found| (found.name.into(), Kind::File))
+        .map(|found| ((found.name + ".md").into(), Kind::File))
         .collect())
 }
 

@@ -21,6 +21,16 @@ pub fn in_index(sources: &[Context<'_>]) -> Vec<String> {
     [in_text(sources), oversize].concat()
 }
 
+/// For a `question` with letters that another encoding would write differently.
+pub fn in_encoding(question: &str, sources: &[Context<'_>]) -> Vec<String> {
+    let has_such_letters = question.contains(|c: char| !c.is_ascii() && !c.is_whitespace());
+    each(sources, |snapshot| {
+        let count = snapshot.totals().not_utf8;
+        (has_such_letters && count > 0)
+            .then(|| format!("{count} not valid UTF-8, where non-ASCII letters are missed"))
+    })
+}
+
 /// The gap that this many unreadable files leave.
 pub fn unreadable(count: u64) -> Option<String> {
     unreadable_files(count).map(in_first_source)

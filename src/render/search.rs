@@ -31,6 +31,10 @@ struct Match {
     column: usize,
     text: String,
     heading: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    role: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<String>,
 }
 
 /// Says whether anything matched.
@@ -73,6 +77,10 @@ fn write_row(
     let file = ranked.file;
     let as_match = |snippet: Snippet| Match {
         line: snippet.line,
+        role: snippet.message.map(|message| message.role.as_str()),
+        time: snippet
+            .message
+            .and_then(|message| Some(message.time?.to_string())),
         column: snippet.column,
         text: hit::shown_text(&snippet.hit()),
         heading: snippet.heading,

@@ -3,165 +3,190 @@
 use std::io::Write;
 
 use bstr::ByteSlice;
-use serde_json::Value;
 
 use super::Output;
 use crate::Result;
 use crate::escape::Escaped;
-use crate::extract::session;
-use crate::query::reports::Transcript;
+use crate::extract::conversation::model::{Call, Part, Record, Speaker, Turn};
+use crate::query::reports::{Extent, Transcript};
+
+/// A tool call's line in a brief is cut after this many bytes.
+const BRIEF_CALL: usize = 160;
+
+/// In an exchange, tools' input and output are cut here, except at the line that was asked for.
+const EXCERPT: usize = 2000;
 
 pub fn write(transcript: &Transcript<'_>, out: &mut Output<'_>) -> Result<()> {
-    let path = out.paths().shown(0, transcript.path());
+    let path = out.paths().shown(transcript.source(), transcript.path());
     writeln!(out, "# {}\n", Escaped(transcript.title()))?;
     writeln!(out, "- File: {}", path.as_bstr())?;
-    let mut page = Page { out };
-    transcript.each_record(false, |line, text| page.entry(line, text))?;
+    let session = &transcript.session;
+    let next_prompt = Some(transcript.lines.end).filter(|&line| line != u64::MAX);
+    let exchange = |line: Option<u64>| line.map(|line| format!("{line}.md"));
+    for (label, value) in [
+        ("Session", &session.id),
+        ("Started", &session.started),
+        ("Directory", &session.directory),
+        ("Previous exchange", &exchange(transcript.previous_prompt)),
+        ("Next exchange", &exchange(next_prompt)),
+    ] {
+        if let Some(value) = value {
+            writeln!(out, "- {label}: {}", Escaped(value.as_bytes()))?;
+        }
+    }
+    let mut page = Page {
+        out,
+        extent: transcript.extent,
+        line: 0,
+        is_in_list: false,
+    };
+    transcript.each_record(false, |line, record| page.record(line, record))?;
     if transcript.has_abandoned() {
-        writeln!(page.out, "\n# Abandoned branches")?;
-        transcript.each_record(true, |line, text| page.entry(line, text))?;
+        page.lines("", "# Abandoned branches")?;
+        transcript.each_record(true, |line, record| page.record(line, record))?;
     }
     Ok(())
 }
 
 struct Page<'a, 'out> {
     out: &'a mut Output<'out>,
+    extent: Extent,
+    /// The line of the log that is being written.
+    line: u64,
+    /// Whether the last thing written is an item of a list.
+    is_in_list: bool,
 }
 
 impl Page<'_, '_> {
-    fn entry(&mut self, line: u64, text: &[u8]) -> Result<()> {
-        let Ok(entry) = session::parse_line::<Value>(text) else {
+    fn record(&mut self, line: u64, record: Option<Record>) -> Result<()> {
+        self.line = line;
+        let Some(record) = record else {
             return self.aside(&format!(
                 "Line {line} is not valid JSON; it may be half written."
             ));
         };
-        let field = |key| string(&entry[key]);
-        match field("type") {
-            "session" => {
-                let members = [
-                    ("Session", "id"),
-                    ("Started", "timestamp"),
-                    ("Directory", "cwd"),
-                ];
-                for (label, key) in members
-                    .into_iter()
-                    .filter(|(_, key)| entry[key].is_string())
+        if self.extent == Extent::Brief {
+            return record
+                .turns
+                .iter()
+                .try_for_each(|turn| self.brief_turn(turn));
+        }
+        record.turns.iter().try_for_each(|turn| self.turn(turn))?;
+        record.note.map_or(Ok(()), |note| self.aside(&note))
+    }
+
+    fn turn(&mut self, turn: &Turn) -> Result<()> {
+        let is_blank = |part: &Part| matches!(part, Part::Text(text) | Part::Thinking(text) | Part::Injected(text) if text.trim().is_empty());
+        let mut parts = turn.parts.iter().filter(|part| !is_blank(part)).peekable();
+        if parts.peek().is_some() || matches!(turn.speaker, Speaker::Tool { .. }) {
+            self.heading(turn)?;
+        }
+        parts.try_for_each(|part| match part {
+            Part::Text(text) => self.lines("", text.trim_end()),
+            Part::Thinking(text) => self.lines("> ", &format!("Thinking: {text}")),
+            Part::Injected(text) | Part::Output(text) => self.excerpt("", text),
+            Part::Note(note) => self.aside(note),
+            Part::Call(call) => {
+                self.lines("", &format!("Tool call: {}", call.name))?;
+                match call.arguments.as_str() {
+                    Some(text) => self.excerpt("", text),
+                    None => self.excerpt("json", &format!("{:#}", call.arguments)),
+                }
+            }
+        })
+    }
+
+    fn brief_turn(&mut self, turn: &Turn) -> Result<()> {
+        let is_talk = matches!(turn.speaker, Speaker::User | Speaker::Assistant);
+        let mut needs_heading = true;
+        for part in &turn.parts {
+            let text = match part {
+                Part::Call(call) => {
+                    self.item(&call_line(call))?;
+                    continue;
+                }
+                Part::Output(text)
+                    if text.starts_with("$ ")
+                        && matches!(turn.speaker, Speaker::Shell | Speaker::User) =>
                 {
-                    writeln!(self.out, "- {label}: {}", Escaped(field(key).as_bytes()))?;
+                    self.item(text.lines().next().unwrap_or_default())?;
+                    continue;
                 }
-                Ok(())
+                Part::Text(text) | Part::Note(text) if is_talk && !text.trim().is_empty() => text,
+                _ => continue,
+            };
+            if std::mem::take(&mut needs_heading) {
+                self.heading(turn)?;
             }
-            "message" => self.message(line, &entry),
-            "custom_message" => {
-                self.heading(&format!("Message: {}", field("customType")), line, &entry)?;
-                self.content(&entry["content"], Self::prose)
-            }
-            kind @ ("compaction" | "branch_summary") => {
-                let what = if kind == "compaction" {
-                    "the talk so far"
-                } else {
-                    "another branch"
-                };
-                self.heading(&format!("Summary of {what}"), line, &entry)?;
-                self.prose(field("summary"))
-            }
-            "model_change" => self.aside(&format!(
-                "Model: {}/{}",
-                field("provider"),
-                field("modelId")
-            )),
-            "thinking_level_change" => {
-                self.aside(&format!("Thinking level: {}", field("thinkingLevel")))
-            }
-            "session_info" => self.aside(&format!("Session named: {}", field("name"))),
-            _ => Ok(()),
-        }
-    }
-
-    fn message(&mut self, line: u64, entry: &Value) -> Result<()> {
-        let message = &entry["message"];
-        let field = |key| string(&message[key]);
-        match field("role") {
-            "toolResult" => {
-                let outcome = if message["isError"] == true {
-                    "Tool error"
-                } else {
-                    "Tool result"
-                };
-                self.heading(&format!("{outcome}: {}", field("toolName")), line, entry)?;
-                self.content(&message["content"], |page, text| page.fenced("", text))
-            }
-            "bashExecution" => {
-                self.heading("Shell", line, entry)?;
-                self.fenced("", &format!("$ {}\n{}", field("command"), field("output")))?;
-                match message["exitCode"].as_i64() {
-                    None | Some(0) => Ok(()),
-                    Some(status) => self.aside(&format!("Exit status {status}")),
-                }
-            }
-            role => {
-                let speaker = match role {
-                    "user" => "User",
-                    "assistant" => "Assistant",
-                    other => other,
-                };
-                self.heading(speaker, line, entry)?;
-                self.content(&message["content"], Self::prose)?;
-                match (field("stopReason"), field("errorMessage")) {
-                    ("" | "stop" | "toolUse", _) => Ok(()),
-                    (reason, "") => self.aside(&format!("Stopped: {reason}")),
-                    (reason, error) => self.aside(&format!("Stopped: {reason}: {error}")),
-                }
+            match part {
+                Part::Note(_) => self.aside(text)?,
+                _ => self.lines("", text.trim_end())?,
             }
         }
+        Ok(())
     }
 
-    /// Content is a string or a list of blocks. `text` writes those that are text.
-    fn content(&mut self, content: &Value, text: fn(&mut Self, &str) -> Result<()>) -> Result<()> {
-        let Some(blocks) = content.as_array() else {
-            return text(self, string(content));
+    fn heading(&mut self, turn: &Turn) -> Result<()> {
+        let title = match &turn.speaker {
+            Speaker::User => "User".into(),
+            Speaker::Assistant => "Assistant".into(),
+            Speaker::System => "System".into(),
+            Speaker::Shell => "Shell".into(),
+            Speaker::Summary(of) => format!("Summary of {of}"),
+            Speaker::Extension(name) => name.clone(),
+            Speaker::Tool { name, failed, .. } => {
+                let outcome = if *failed { "error" } else { "result" };
+                let colon = if name.is_empty() { "" } else { ": " };
+                format!("Tool {outcome}{colon}{name}")
+            }
         };
-        blocks
-            .iter()
-            .try_for_each(|block| match string(&block["type"]) {
-                "text" => text(self, string(&block["text"])),
-                "thinking" => {
-                    self.lines("> ", &format!("Thinking: {}", string(&block["thinking"])))
-                }
-                "toolCall" => {
-                    self.lines("", &format!("Tool call: {}", string(&block["name"])))?;
-                    self.fenced("json", &format!("{:#}", block["arguments"]))
-                }
-                "image" => {
-                    let bytes = string(&block["data"]).trim_end_matches('=').len() * 3 / 4;
-                    self.aside(&format!(
-                        "Image: {}, {bytes} bytes",
-                        string(&block["mimeType"])
-                    ))
-                }
-                other => self.aside(&format!("Not shown: a block of type {other}")),
-            })
+        let time = turn.time.as_ref().map(|time| format!(", {time}"));
+        let heading = format!(
+            "## {title} (line {}{})",
+            self.line,
+            time.unwrap_or_default()
+        );
+        self.one_line(&heading)
     }
 
-    fn heading(&mut self, title: &str, line: u64, entry: &Value) -> Result<()> {
-        let time = entry["timestamp"]
-            .as_str()
-            .map(|time| format!(", {time}"))
-            .unwrap_or_default();
-        let heading = format!("## {title} (line {line}{time})");
-        Ok(writeln!(self.out, "\n{}", Escaped(heading.as_bytes()))?)
+    fn item(&mut self, text: &str) -> Result<()> {
+        if !std::mem::replace(&mut self.is_in_list, true) {
+            writeln!(self.out)?;
+        }
+        let (shown, rest) = text.split_at(text.floor_char_boundary(BRIEF_CALL));
+        let ellipsis = if rest.is_empty() { "" } else { "…" };
+        Ok(writeln!(
+            self.out,
+            "- {}{ellipsis} (line {})",
+            Escaped(shown.as_bytes()),
+            self.line
+        )?)
+    }
+
+    fn excerpt(&mut self, language: &str, text: &str) -> Result<()> {
+        let is_cut = matches!(self.extent, Extent::Around(asked) if asked != self.line);
+        let length = if is_cut { EXCERPT } else { text.len() };
+        let (shown, rest) = text.split_at(text.floor_char_boundary(length));
+        self.fenced(language, shown)?;
+        if rest.is_empty() {
+            return Ok(());
+        }
+        self.aside(&format!(
+            "{} more bytes are in {}.md",
+            rest.len(),
+            self.line
+        ))
     }
 
     /// A remark of ours, and not part of the talk.
     fn aside(&mut self, remark: &str) -> Result<()> {
-        Ok(writeln!(self.out, "\n*[{}]*", Escaped(remark.as_bytes()))?)
+        self.one_line(&format!("*[{remark}]*"))
     }
 
-    fn prose(&mut self, text: &str) -> Result<()> {
-        if text.trim().is_empty() {
-            return Ok(());
-        }
-        self.lines("", text.trim_end())
+    /// A paragraph in which no line break can forge another.
+    fn one_line(&mut self, text: &str) -> Result<()> {
+        self.is_in_list = false;
+        Ok(writeln!(self.out, "\n{}", Escaped(text.as_bytes()))?)
     }
 
     fn fenced(&mut self, language: &str, text: &str) -> Result<()> {
@@ -175,6 +200,7 @@ impl Page<'_, '_> {
 
     /// A paragraph. Tools' output is full of terminal codes, which are shown and not obeyed.
     fn lines(&mut self, prefix: &str, text: &str) -> Result<()> {
+        self.is_in_list = false;
         writeln!(self.out)?;
         Ok(text
             .lines()
@@ -182,6 +208,15 @@ impl Page<'_, '_> {
     }
 }
 
-fn string(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+/// The tool, and the files that it writes or else its arguments.
+fn call_line(call: &Call) -> String {
+    let mut values = call.values();
+    if !call.writes.is_empty() {
+        values = call.writes.iter().map(String::as_str).collect();
+    }
+    let words = values
+        .into_iter()
+        .flat_map(str::split_whitespace)
+        .take(BRIEF_CALL);
+    format!("{}: {}", call.name, Vec::from_iter(words).join(" "))
 }

@@ -13,7 +13,7 @@ mod manifest;
 
 pub use bootstrap::bootstrap;
 pub use bridge::link_settings;
-pub use classify::{Category, Class, Layout, ParserKind, PathType, is_work};
+pub use classify::{Category, Class, Layout, PathType, is_work};
 pub use contract::{DIR_NAME, INDEXES, is_fleet_pi_database, is_required_dir, is_section};
 pub use health::{Health, Severity, Status, health};
 pub use locate::{contract_root, enclosing, holds_manifest, locate};

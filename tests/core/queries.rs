@@ -202,14 +202,14 @@ fn json_strings_are_searched_unescaped() {
 #[test]
 fn one_hit_is_one_short_line() {
     let long = format!("{} needle {}", "é".repeat(5000), "x ".repeat(5000));
-    let fixture = Fixture::new(&[("a\nb:c", &long), ("esc", "needle \x1b[2J")]);
+    let fixture = Fixture::new(&[("a\nb:c", &long), ("esc", "needle \x1b]0;")]);
     let hits = fixture.hits("needle");
     assert_eq!(hits.lines().count(), 2);
     assert!(
         hits.contains("a\\nb:c:1:10002:…é") && hits.contains(" needle x") && hits.len() < 700,
         "{hits}"
     );
-    assert!(hits.contains("needle \\x1b[2J"));
+    assert!(hits.contains("needle \\x1b]0;"));
 }
 
 #[test]

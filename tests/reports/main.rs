@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod agents;
 mod conversations;
 mod fleet_pi;
 mod provenance;

@@ -102,3 +102,39 @@ fn only_a_workspace_reserves_its_indexes_folder() {
         "notes/p/agent-workspace/plans/a.md\n"
     );
 }
+
+#[test]
+fn numbers_and_dates_in_front_matter_compare_as_such() {
+    let workspace = Workspace::new(&[
+        ("a.md", "---\nrating: 7\ndue: 2026-03-14\n---\n"),
+        ("b.md", "+++\nrating = 12\ndue = 2026-03-14T23:00:00\n+++\n"),
+        (
+            "c.md",
+            "---\nrating: [high, -0.5]\ndue: '2026-11-02'\n---\n",
+        ),
+    ]);
+    for (query, expected) in [
+        ("meta.rating:>7", "b"),
+        ("meta.rating:>=7", "ab"),
+        ("meta.rating:<7", "c"),
+        ("meta.rating:<=1e1", "ac"),
+        ("meta.due:>2026-03-14", "c"),
+        ("meta.due:<=2026-03-14", "ab"),
+        ("meta.due:>2026-03-14T12:00", "bc"),
+    ] {
+        let found = workspace.sh(&format!(
+            "workfs search -l '{query}' | xargs basename -s .md | sort"
+        ));
+        assert_eq!(found.ok().replace('\n', ""), expected, "{query}");
+    }
+    assert_eq!(
+        workspace.csv("SELECT path, number FROM metadata WHERE number > 10"),
+        "b.md,12\n"
+    );
+    assert!(
+        workspace
+            .workfs(&["search", "meta.due:>soon"])
+            .fails(1)
+            .contains("compares only")
+    );
+}

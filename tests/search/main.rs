@@ -7,3 +7,4 @@ mod commands;
 mod common;
 mod meaning;
 mod model;
+mod text;

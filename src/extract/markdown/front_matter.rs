@@ -10,6 +10,9 @@ use toml::de::{DeTable, DeValue};
 /// A key is repeated for each value below it, so an endless one would cost quadratic space.
 const KEY_LIMIT: usize = 256;
 
+/// The front matter ends here at the latest.
+const MAX_BLOCK: usize = 1 << 20;
+
 /// One scalar.
 pub(super) struct Field {
     pub line: u32,
@@ -21,7 +24,7 @@ pub(super) struct Field {
 
 /// The fields of the front matter, and the offset at which the body starts.
 pub(super) fn read(text: &str) -> (Vec<Field>, usize) {
-    let Some(block) = Block::find(text) else {
+    let Some(block) = Block::find(&text[..text.floor_char_boundary(MAX_BLOCK)]) else {
         return (Vec::new(), 0);
     };
     let mut fields = Vec::new();

@@ -29,6 +29,14 @@ const LABEL_LENGTH: usize = 1000;
 /// only the links whose definition is in another part.
 const WINDOW: usize = 4 << 20;
 
+/// A block that is larger still is cut.
+const MAX_WINDOW: usize = 2 * WINDOW;
+
+/// Facts are read from this much text, and up to this many. They take memory, and rows in the catalog.
+const MAX_TEXT: usize = 32 << 20;
+const MAX_FACTS: usize = 500_000;
+const PAST_LIMIT: &str = "its headings, tasks, tags and links past the first 500,000 or 32 MiB";
+
 /// Without footnotes, `[^1]: word` would define a link to `word`.
 const SYNTAX: Options = Options::ENABLE_TASKLISTS
     .union(Options::ENABLE_WIKILINKS)
@@ -78,7 +86,9 @@ struct WholeText(Vec<u8>);
 
 impl FactReader for WholeText {
     fn read(&mut self, piece: &[u8]) {
-        self.0.extend_from_slice(piece);
+        if self.0.len() <= MAX_TEXT {
+            self.0.extend_from_slice(piece);
+        }
     }
 
     fn finish(self: Box<Self>, location: &Location<'_>) -> Facts {
@@ -109,7 +119,11 @@ fn facts(location: &Location<'_>, text: &str) -> Facts {
     }
     reader.body(&text, body_start);
 
-    let mut facts = reader.facts;
+    let limit = (text.len() > MAX_TEXT || reader.is_full()).then_some(PAST_LIMIT);
+    let mut facts = Facts {
+        limit,
+        ..reader.facts
+    };
     let field = |key: &str| {
         let found = fields
             .iter()
@@ -213,16 +227,28 @@ impl<'a> Reader<'a> {
 
     fn body(&mut self, text: &'a str, mut start: usize) {
         let mut size = WINDOW;
-        while start < text.len() {
+        while start < text.len() && !self.is_full() {
             let least = text.ceil_char_boundary(start + size);
-            let end = text[least..]
+            let most = text.ceil_char_boundary(start + MAX_WINDOW);
+            let end = text[least..most]
                 .find('\n')
-                .map_or(text.len(), |newline| least + newline + 1);
+                .map_or(most, |newline| least + newline + 1);
             (self.window, self.window_start) = (&text[start..end], start);
-            let read = self.whole_blocks(end == text.len());
+            let read = self.whole_blocks(end == most);
             size = if read == 0 { size * 2 } else { WINDOW };
             start += read;
         }
+    }
+
+    fn is_full(&self) -> bool {
+        let Facts {
+            sections,
+            tasks,
+            tags,
+            links,
+            ..
+        } = &self.facts;
+        sections.len() + tasks.len() + tags.len() + links.len() >= MAX_FACTS
     }
 
     /// Reads the window up to a block that may go on beyond it, and says how many bytes that was.
@@ -238,6 +264,7 @@ impl<'a> Reader<'a> {
         let mut literal = 0;
         for (event, range) in Parser::new_ext(self.window, SYNTAX).into_offset_iter() {
             match event {
+                _ if self.is_full() => break,
                 // A list can be split between its items.
                 Event::Start(Element::List(_)) | Event::End(TagEnd::List(_)) => {}
                 Event::Start(_) if depth == 0 && range.end >= last_text => {
@@ -252,7 +279,7 @@ impl<'a> Reader<'a> {
             match event {
                 Event::Text(_) if literal == 0 => {
                     while let Some(hash) = hashes.next_if(|&hash| hash < range.end) {
-                        if hash >= range.start {
+                        if hash >= range.start && !self.is_full() {
                             self.tag(hash);
                         }
                     }

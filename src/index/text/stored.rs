@@ -4,7 +4,6 @@
 
 use std::ops::Range;
 
-use bstr::ByteSlice;
 use tantivy::directory::OwnedBytes;
 
 /// A count of 255 or more goes on in the next byte of the table.
@@ -47,7 +46,7 @@ impl Stored {
         &self.text
     }
 
-    /// Each line's range of positions.
+    /// The range of positions of each line of its blocks' text.
     pub fn line_positions(&self) -> impl Iterator<Item = Range<u32>> {
         let counts = self.table.split_inclusive(|&count| count != MORE);
         counts.scan(0, |end, counts| {
@@ -55,19 +54,5 @@ impl Stored {
             *end += counts.iter().copied().map(u32::from).sum::<u32>();
             Some(start..*end)
         })
-    }
-
-    /// The line at `index`, counted from 0, without its ending.
-    pub fn line(&self, index: usize) -> &[u8] {
-        // Counting whole blocks is several times faster than finding each line.
-        let (mut rest, mut to_skip) = (&self.text[..], index);
-        while let Some((block, after)) = rest.split_at_checked(512) {
-            let endings = memchr::memchr_iter(b'\n', block).count();
-            if endings >= to_skip {
-                break;
-            }
-            (rest, to_skip) = (after, to_skip - endings);
-        }
-        rest.lines().nth(to_skip).unwrap_or_default()
     }
 }

@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
-pub use crate::extract::PAD;
+use crate::extract::PAD;
 
 /// Longer words are indexed and asked for by their start. A SHA-512 in hex just fits.
 const MAX_WORD: usize = 128;
@@ -261,7 +261,8 @@ mod tests {
     #[test]
     fn unescaping_moves_no_word() {
         let json = br#"{"a":"one\ntwo caf\u00e9s \ud83d\ude00 C:\\new \ud800 \q"}"#;
-        let text = crate::extract::unescape(json);
+        let format = crate::extract::format_named(b"json").unwrap();
+        let text = format.blocks(json).remove(0).text;
         assert_eq!(
             folded_words(&text),
             ["a", "one", "two", "cafes", "😀", "c", "new", "q"]

@@ -101,6 +101,7 @@ pub(super) fn run<'a>(
     let breadth = MIN_PARTS.max(room / BYTES_PER_PART);
     query.limit = MIN_FILES.max(breadth);
     notes.gaps.extend(gaps::in_index(sources));
+    notes.gaps.extend(gaps::in_encoding(&text, sources));
 
     let meaning = Meaning::compare(&text, &query, sources, breadth, notes)?;
     let mut parts = meaning.as_ref().map_or(Vec::new(), Meaning::best_parts);

@@ -31,7 +31,7 @@ struct Candidate<'a> {
 enum Where<'a> {
     Stored(&'a Shard, u32),
     Read(Text),
-    /// All of a file that is too large for the index.
+    /// All of a file that is too large for the index, or has a line too long for one piece.
     Source,
 }
 
@@ -72,6 +72,7 @@ pub(super) fn run<'a>(
     };
     let candidates = sources.iter().map(in_source).collect::<Result<_>>()?;
     notes.gaps.extend(gaps::in_text(sources));
+    notes.gaps.extend(gaps::in_encoding(&grep.pattern, sources));
     Ok(Results {
         pattern,
         candidates,
@@ -187,7 +188,12 @@ fn require_indexed(path: &RelPath, context: &Context<'_>) -> Result<()> {
     let nearest = upwards.find_map(|path| context.snapshot.entry(&path));
     let why = match nearest {
         Some(entry) if entry.coverage == Coverage::Oversize => return Ok(()),
-        Some(entry) if let Some(reason) = &entry.skipped => format!("not searched ({reason})"),
+        Some(entry)
+            if let Some(reason) = &entry.skipped
+                && entry.coverage != Coverage::Whole =>
+        {
+            format!("not searched ({reason})")
+        }
         Some(entry) if entry.path == *path => return Ok(()),
         _ if path.is_root() => return Ok(()),
         _ => "no such file or directory".into(),
@@ -207,6 +213,7 @@ fn candidates<'a>(pattern: &Pattern, context: &Context<'a>) -> Result<Vec<Candid
         {
             if let Some(owner) = shard.owner(doc)
                 && let Some(file) = snapshot.by_id(owner.entry)
+                && !file.has_cut_line
             {
                 candidates.push(Candidate {
                     file,
@@ -216,11 +223,11 @@ fn candidates<'a>(pattern: &Pattern, context: &Context<'a>) -> Result<Vec<Candid
             }
         }
     }
-    if snapshot.totals().oversize > 0 {
-        let oversize = snapshot
+    if snapshot.totals().oversize + snapshot.totals().cut > 0 {
+        let unfiltered = snapshot
             .files()
-            .filter(|file| file.coverage == Coverage::Oversize);
-        candidates.extend(oversize.map(|file| Candidate {
+            .filter(|file| file.coverage == Coverage::Oversize || file.has_cut_line);
+        candidates.extend(unfiltered.map(|file| Candidate {
             file,
             first_line: 1,
             text: Where::Source,

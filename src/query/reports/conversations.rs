@@ -1,83 +1,105 @@
-//! Which Pi sessions a source has, and what each is called in `conversations/`.
+//! Which sessions the sources have, and what each is called in `conversations/`.
 
 use std::collections::HashSet;
 
-use super::file_name;
+use bstr::ByteSlice;
+
+use super::{Extent, Report, file_name};
+use crate::extract::conversation::file_stem;
 use crate::index::Session;
 use crate::query::{Context, Line};
 use crate::{Digest, RelPath, Result};
 
+/// A session log.
 pub struct Conversation {
-    /// In `conversations/`.
+    /// In `conversations/`, without `.md`.
     pub name: String,
-    path: RelPath,
+    /// The place of its source among those of the question.
+    pub source: usize,
+    /// In that source.
+    pub path: RelPath,
     started: String,
 }
 
-/// In path order.
-pub fn all(context: &Context<'_>) -> Result<Vec<Conversation>> {
-    Ok(named(context.facts.sessions(None)?))
+/// In the order of sources and paths.
+pub fn all(sources: &[Context<'_>]) -> Result<Vec<Conversation>> {
+    with_id(None, sources)
 }
 
-fn named(sessions: Vec<Session>) -> Vec<Conversation> {
-    let mut taken = HashSet::new();
-    let named = sessions.into_iter().map(|Session { path, id, started }| {
-        // A copy of a session has its id, and an id need not be fit for a name.
-        let name = file_name(&id, ".md")
-            .filter(|name| !name.starts_with(['.', '*']) && taken.insert(name.clone()));
-        let name = name.unwrap_or_else(|| format!("{:.16}.md", Digest::of(path.as_bytes())));
-        Conversation {
-            name,
-            path,
-            started,
+fn with_id(id: Option<&str>, sources: &[Context<'_>]) -> Result<Vec<Conversation>> {
+    let (mut found, mut taken) = (Vec::new(), HashSet::new());
+    for context in sources {
+        for Session { path, id, started } in context.facts.sessions(id)? {
+            // A copy of a session has its id, and an id need not be fit for a name.
+            let is_fit =
+                file_name(&id, ".md").is_some() && !id.starts_with(['.', '*']) && !id.contains('/');
+            let name = if is_fit && taken.insert(id.clone()) {
+                id
+            } else {
+                let place = [path.as_bytes(), &vec![0; context.source]].concat();
+                format!("{:.16}", Digest::of(&place))
+            };
+            found.push(Conversation {
+                name,
+                source: context.source,
+                path,
+                started,
+            });
         }
-    });
-    named.collect()
+    }
+    Ok(found)
 }
 
-/// The session file that `name` stands for: by its id or, failing that, by the file's own name.
-pub fn find(name: &[u8], context: &Context<'_>) -> Result<Option<RelPath>> {
-    let Some(stem) = name.strip_suffix(b".md") else {
+/// The conversation of this name or, failing that, the one whose log has it.
+pub fn find(name: &[u8], sources: &[Context<'_>]) -> Result<Option<Conversation>> {
+    let is_named = |found: &Conversation| found.name.as_bytes() == name;
+    // Reading every transcript must not list all sessions for each.
+    let by_id = with_id(Some(&name.to_str_lossy()), sources)?;
+    if let Some(found) = by_id.into_iter().find(is_named) {
+        return Ok(Some(found));
+    }
+    let mut all = all(sources)?;
+    let by_file = || all.iter().position(|found| file_stem(&found.path) == name);
+    let index = all.iter().position(is_named).or_else(by_file);
+    Ok(index.map(|index| all.swap_remove(index)))
+}
+
+/// What `ID.md`, `ID/brief.md` or `ID/LINE.md` asks for.
+pub fn report_at(path: &[u8], sources: &[Context<'_>]) -> Result<Option<Report>> {
+    let Some(stem) = path.strip_suffix(b".md") else {
         return Ok(None);
     };
-    // Reading every transcript must not list all sessions for each.
-    let with_id = named(
-        context
-            .facts
-            .sessions(Some(&String::from_utf8_lossy(stem)))?,
-    );
-    if let Some(found) = with_id
-        .into_iter()
-        .find(|found| found.name.as_bytes() == name)
-    {
-        return Ok(Some(found.path));
-    }
-    let all = all(context)?;
-    let by_file = || {
-        all.iter()
-            .find(|found| found.path.name().strip_suffix(b".jsonl") == Some(stem))
+    let (name, extent) = match stem.split_once_str("/") {
+        None => (stem, Extent::Whole),
+        Some((name, b"brief")) => (name, Extent::Brief),
+        Some((name, line)) if let Ok(line) = line.to_str_lossy().parse() => {
+            (name, Extent::Around(line))
+        }
+        Some(_) => return Ok(None),
     };
-    let found = all
-        .iter()
-        .find(|found| found.name.as_bytes() == name)
-        .or_else(by_file);
-    Ok(found.map(|found| found.path.clone()))
+    let report = |Conversation { source, path, .. }| Report::Conversation {
+        source,
+        path,
+        extent,
+    };
+    Ok(find(name, sources)?.map(report))
 }
 
 /// Newest first.
-pub(super) fn list(context: &Context<'_>) -> Result<Vec<Line>> {
-    let mut all = all(context)?;
+pub(super) fn list(sources: &[Context<'_>]) -> Result<Vec<Line>> {
+    let mut all = all(sources)?;
     all.sort_by(|a, b| b.started.cmp(&a.started));
     let line = |Conversation {
                     name,
+                    source,
                     path,
                     started,
                 }| {
-        let title = super::views::title_at(&path, context);
-        context.line(
+        let title = super::views::title_at(&path, &sources[source]);
+        sources[source].line(
             &path,
             1_u32,
-            format!("conversations/{name} {started} {title}"),
+            format!("conversations/{name}.md {started} {title}"),
         )
     };
     Ok(all.into_iter().map(line).collect())

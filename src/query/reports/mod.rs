@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use about::{About, Backlink, Field, Heading, Link, Task};
 pub use changes::Change;
 pub use sql::{Cell, Table, serve_statement_if_asked};
-pub use transcript::Transcript;
+pub use transcript::{Extent, Transcript};
 pub use views::View;
 
 use super::{Context, Notes, Payload};
@@ -38,8 +38,15 @@ pub enum Report {
     NamedView(String),
     /// All that is known of one file.
     About(RelPath),
-    /// The session file at this path, as a transcript.
-    Conversation(RelPath),
+    /// A session log, as a transcript.
+    Conversation {
+        /// The place of its source among those of the question.
+        source: usize,
+        /// The log.
+        path: RelPath,
+        /// How much of it.
+        extent: Extent,
+    },
     /// The documented tables as one SQLite file.
     Catalog,
 }
@@ -56,16 +63,32 @@ pub(super) fn run<'a>(
         Report::Log { path, limit } => {
             Payload::Changes(changes::log(path, *limit, context, notes)?)
         }
-        Report::View(view) => Payload::Lines(view.lines(context, notes)?),
+        Report::View(view) => Payload::Lines(view.lines(sources, notes)?),
+        Report::NamedView(name) if let Some(path) = name.strip_prefix("conversations/") => {
+            let file = format!("{}.md", path.trim_end_matches(".md"));
+            let report = conversations::report_at(file.as_bytes(), sources)?.ok_or_else(|| {
+                let message =
+                    format!("there is no '{name}'; `workfs view conversations` lists them");
+                Error::new(ErrorKind::NotFound, message)
+            })?;
+            return run(&report, sources, notes);
+        }
         Report::NamedView(name) => {
             let view = View::named(name.trim_end_matches(".txt"), context)?.ok_or_else(|| {
                 let message = format!("there is no view '{name}'; `workfs view --help` lists them");
                 Error::new(ErrorKind::NotFound, message)
             })?;
-            Payload::Lines(view.lines(context, notes)?)
+            Payload::Lines(view.lines(sources, notes)?)
         }
         Report::About(path) => Payload::About(Box::new(About::gather(path, context)?)),
-        Report::Conversation(path) => Payload::Transcript(Transcript::read(path, context)?),
+        Report::Conversation {
+            source,
+            path,
+            extent,
+        } => {
+            let context = sources.get(*source).ok_or_else(Error::not_found)?;
+            Payload::Transcript(Transcript::read(path, *extent, context)?)
+        }
         Report::Catalog => Payload::File(export::copy_catalog(context)?),
     })
 }

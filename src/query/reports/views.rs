@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{changes, conversations, secrets, timestamp};
 use crate::index::Entry;
 use crate::query::{Context, Line, Notes, gaps};
-use crate::workspace::{Category, ParserKind, PathType};
+use crate::workspace::{Category, PathType};
 use crate::{RelPath, Result, extract};
 
 const RECENT_FILES: usize = 100;
@@ -83,7 +83,8 @@ impl View {
         })
     }
 
-    pub(super) fn lines(&self, context: &Context<'_>, notes: &mut Notes) -> Result<Vec<Line>> {
+    pub(super) fn lines(&self, sources: &[Context<'_>], notes: &mut Notes) -> Result<Vec<Line>> {
+        let context = &sources[0];
         let facts = context.facts;
         let lines = match self {
             Self::Files => titles(context, |_| true),
@@ -98,7 +99,7 @@ impl View {
                 .collect(),
             Self::BrokenLinks => rows(facts.broken_links()?, context),
             Self::Secrets => secrets::list(context, notes)?,
-            Self::Conversations => conversations::list(context)?,
+            Self::Conversations => conversations::list(sources)?,
             Self::Changes => return changes::view(context, notes),
             Self::Skipped => return Ok(skipped(context)),
         };
@@ -156,7 +157,7 @@ fn plans(status: &str, context: &Context<'_>) -> Result<Vec<Line>> {
 fn orphans(context: &Context<'_>) -> Result<Vec<Line>> {
     let linked = context.facts.link_destinations()?;
     Ok(titles(context, |file| {
-        file.class.parser == ParserKind::Markdown
+        file.format.has_headings()
             && !matches!(
                 file.class.path_type,
                 PathType::Scratch | PathType::Readme | PathType::Index

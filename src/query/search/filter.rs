@@ -1,10 +1,13 @@
 //! Filters: conditions on a file other than its words.
 
-use std::ops::Range;
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
+use std::ops::{Range, RangeBounds};
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use globset::{GlobBuilder, GlobSet};
 use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime};
 
 use super::lex::bad;
@@ -23,12 +26,56 @@ pub enum Filter {
     /// In nanoseconds since 1970.
     Modified(Range<i128>),
     Tag(String),
-    /// A key of the front matter, and its folded value unless any will do.
-    Meta(String, Option<String>),
+    /// A key of the front matter, and what its value must be.
+    Meta(String, Condition),
     Task {
         done: bool,
     },
     LinksTo(RelPath),
+    Agent(&'static str),
+    /// A file that a tool call wrote, by its whole path or the end of that.
+    Touched(PathBuf),
+}
+
+/// What a value of the front matter must be.
+pub enum Condition {
+    Any,
+    /// This text, once folded.
+    Text(String),
+    Number((Bound<f64>, Bound<f64>)),
+    /// A date or time that starts within this, in nanoseconds since 1970.
+    Date(Range<i128>),
+}
+
+impl Condition {
+    fn parse(value: &str) -> Self {
+        let (relation, bound) = split_relation(value);
+        let number = extract::number(bound);
+        match (relation, number, moment(bound)) {
+            _ if matches!(value, "" | "*") => Self::Any,
+            (">", Some(number), _) => Self::Number((Excluded(number), Unbounded)),
+            (">=", Some(number), _) => Self::Number((Included(number), Unbounded)),
+            ("<", Some(number), _) => Self::Number((Unbounded, Excluded(number))),
+            ("<=", Some(number), _) => Self::Number((Unbounded, Included(number))),
+            (">", _, Some(moment)) => Self::Date(moment.end..i128::MAX),
+            (">=", _, Some(moment)) => Self::Date(moment.start..i128::MAX),
+            ("<", _, Some(moment)) => Self::Date(i128::MIN..moment.start),
+            ("<=", _, Some(moment)) => Self::Date(i128::MIN..moment.end),
+            _ => Self::Text(fold(value.as_bytes())),
+        }
+    }
+
+    fn holds_for(&self, value: &str) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Text(text) => fold(value.as_bytes()) == *text,
+            Self::Number(range) => extract::number(value).is_some_and(|it| range.contains(&it)),
+            // `20260314` is a number here, although ISO 8601 allows it.
+            Self::Date(range) => {
+                value.contains('-') && moment(value).is_some_and(|it| range.contains(&it.start))
+            }
+        }
+    }
 }
 
 /// A file that passes, with the line that makes it.
@@ -70,9 +117,20 @@ impl Filter {
             ("links-to", _) => Self::LinksTo(
                 RelPath::new(value.trim_start_matches("./").trim_matches('/')).map_err(bad)?,
             ),
+            ("agent", _) => {
+                let agents = extract::conversation::agents();
+                let found = agents
+                    .iter()
+                    .find(|agent| agent.eq_ignore_ascii_case(value));
+                Self::Agent(
+                    found
+                        .ok_or_else(|| bad(format!("agent: takes one of {}", agents.join(", "))))?,
+                )
+            }
+            ("touched", _) => Self::Touched(value.trim_start_matches("./").into()),
             _ => Self::Meta(
                 key.strip_prefix("meta.").unwrap_or(key).into(),
-                (!matches!(value, "" | "*")).then(|| fold(value.as_bytes())),
+                Condition::parse(value),
             ),
         })
     }
@@ -87,6 +145,10 @@ impl Filter {
             Self::LinksTo(path) if find_target(path, context).is_none() => Some(format!(
                 "links-to: finds no single file '{path}'; give its path from the source's root"
             )),
+            Self::Meta(key, Condition::Text(text)) if text.starts_with(['<', '>']) => Some(
+                format!("meta.{key}: compares only with a number, or a date such as 2026-01-31"),
+            ),
+            Self::Agent(_) | Self::Touched(_) => no_sessions(context),
             _ => None,
         }
     }
@@ -122,15 +184,27 @@ impl Filter {
             }),
             Self::Modified(period) => each(&|file| period.contains(&file.mtime_ns.into())),
             Self::Tag(tag) => Ok(at_lines(facts.tag_uses(tag)?, context)),
-            Self::Meta(key, wanted) => {
-                let is_wanted = |value: &str| {
-                    wanted
-                        .as_ref()
-                        .is_none_or(|wanted| fold(value.as_bytes()) == *wanted)
-                };
+            Self::Meta(key, condition) => {
                 let values = facts.metadata_values(key)?.into_iter();
-                let having = values.filter(|(_, value)| is_wanted(value));
+                let having = values.filter(|(_, value)| condition.holds_for(value));
                 Ok(having.map(|(id, _)| (id, None)).collect())
+            }
+            Self::Agent(agent) => each(&|file| {
+                file.format
+                    .as_log()
+                    .is_some_and(|log| log.agent() == *agent)
+            }),
+            Self::Touched(path) => {
+                let writes =
+                    facts.writes_to(&path.file_name().unwrap_or_default().to_string_lossy())?;
+                // Not every log says where its agent worked.
+                let is_meant = |file: &Path| {
+                    file.ends_with(path) || (path.is_absolute() && path.ends_with(file))
+                };
+                let meant = writes
+                    .iter()
+                    .filter(|(_, write)| is_meant(Path::new(&write.file)));
+                Ok(meant.map(|(log, write)| (*log, Some(write.line))).collect())
             }
             Self::Task { done } => {
                 let tasks = facts.all_tasks(*done)?.into_iter();
@@ -142,6 +216,15 @@ impl Filter {
             },
         }
     }
+}
+
+/// The hint for a question about sessions, if the source has none.
+pub fn no_sessions(context: &Context<'_>) -> Option<String> {
+    let has_none = context
+        .snapshot
+        .files()
+        .all(|file| file.format.as_log().is_none());
+    has_none.then(|| "no session log is included; --sessions adds this project's".into())
 }
 
 /// What `links-to:` means: a path from any root, or the name of just one file.
@@ -199,32 +282,20 @@ fn in_workspace(path: &str) -> Option<&str> {
 
 /// `7d` and `<7d` are the last week, `>7d` is all before it, and a date is that day in local time.
 fn period(value: &str) -> Option<Range<i128>> {
-    let moment = value.trim_start_matches(['<', '>', '=']);
-    let relation = &value[..value.len() - moment.len()];
-    let now = ZonedDateTime::now();
-    let nanos = |time: ZonedDateTime| time.timestamp().as_nanosecond();
-    if let Ok(age) = moment.parse::<Span>() {
-        let then = nanos(now.checked_sub(age).ok()?);
+    let (relation, time) = split_relation(value);
+    if let Ok(age) = time.parse::<Span>() {
+        let then = ZonedDateTime::now()
+            .checked_sub(age)
+            .ok()?
+            .timestamp()
+            .as_nanosecond();
         return match relation {
             ">" | ">=" => Some(i128::MIN..then),
             "" | "<" | "<=" => Some(then..i128::MAX),
             _ => None,
         };
     }
-    let (start, end) = match moment.parse::<Timestamp>() {
-        Ok(instant) => (instant.as_nanosecond(), instant.as_nanosecond() + 1),
-        Err(_) => {
-            let local = moment.parse::<DateTime>().ok()?;
-            let start = local.to_zoned_datetime(now.time_zone().clone()).ok()?;
-            let has_time = moment.contains(['T', 't', ' ']);
-            let end = if has_time {
-                start.clone()
-            } else {
-                start.tomorrow().ok()?
-            };
-            (nanos(start), nanos(end) + i128::from(has_time))
-        }
-    };
+    let Range { start, end } = moment(time)?;
     match relation {
         // As with `find -newermt`, a date here means the midnight that begins it.
         ">" | ">=" => Some(start..i128::MAX),
@@ -233,4 +304,24 @@ fn period(value: &str) -> Option<Range<i128>> {
         "" | "=" => Some(start..end),
         _ => None,
     }
+}
+
+/// `>=6` gives `>=` and `6`.
+fn split_relation(value: &str) -> (&str, &str) {
+    value.split_at(value.len() - value.trim_start_matches(['<', '>', '=']).len())
+}
+
+/// The nanoseconds that an ISO date or time covers: a whole day, or one. With no offset it is local.
+fn moment(text: &str) -> Option<Range<i128>> {
+    if let Ok(instant) = text.parse::<Timestamp>() {
+        return Some(instant.as_nanosecond()..instant.as_nanosecond() + 1);
+    }
+    let local = text.parse::<DateTime>().ok()?;
+    let start = local.to_zoned_datetime(TimeZone::system()).ok()?;
+    let nanos = |time: &ZonedDateTime| time.timestamp().as_nanosecond();
+    let end = match text.contains(['T', 't', ' ']) {
+        true => nanos(&start) + 1,
+        false => nanos(&start.tomorrow().ok()?),
+    };
+    Some(nanos(&start)..end)
 }

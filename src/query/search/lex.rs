@@ -2,9 +2,9 @@
 
 use crate::Error;
 
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 16] = [
     "path", "section", "category", "kind", "ext", "tag", "title", "heading", "task", "links-to",
-    "modified", "match", "sort", "limit",
+    "modified", "match", "sort", "limit", "agent", "touched",
 ];
 
 const OPENING_QUOTES: [char; 2] = ['"', '“'];

@@ -19,7 +19,6 @@ pub use rank::Ranked;
 pub use snippet::Snippet;
 
 use super::{Context, Notes, Search, gaps};
-use crate::workspace::ParserKind;
 use crate::{RelPath, Result, parallel};
 pub(super) use matches::Matches;
 pub(super) use parse::Query;
@@ -56,6 +55,7 @@ pub(super) fn run<'a>(
     let ranking = rank::rank(&query, &matches, sources)?;
 
     notes.gaps.extend(gaps::in_index(sources));
+    notes.gaps.extend(gaps::in_encoding(&search.query, sources));
     let (shown, total) = (ranking.files.len(), ranking.total);
     if shown < total {
         let way = if search.limit.is_some() {
@@ -135,7 +135,7 @@ impl<'a> Results<'a> {
         let filter_lines = self.filter_lines[source].get(&file.id);
         let filter_lines = filter_lines.map_or(&[][..], Vec::as_slice);
         let mut lines = snippet::choose(file, evidence, filter_lines, context.snapshot)?;
-        if with_headings && file.class.parser == ParserKind::Markdown {
+        if with_headings && file.format.has_headings() {
             for snippet in &mut lines {
                 snippet.heading = context.facts.heading_at(file, snippet.line)?;
             }

@@ -6,7 +6,7 @@ use super::phrase::{Literal, Phrase};
 use crate::Result;
 use crate::index::text::terms::Zone;
 use crate::index::text::words;
-use crate::index::{Entry, Snapshot, readable};
+use crate::index::{Entry, Snapshot};
 
 /// Keeps those of a file's occurrences that have the phrase's punctuation.
 pub fn confirm(
@@ -61,9 +61,7 @@ impl LiteralFinder<'_, '_> {
         };
         let is_in = match self.last_line {
             Some((start, is_in)) if start == line.positions.start => is_in,
-            _ => self
-                .literal
-                .is_in(&readable(line.text(), self.file.class.parser)),
+            _ => self.literal.is_in(line.text),
         };
         self.last_line = Some((line.positions.start, is_in));
         Ok(is_in)
@@ -71,29 +69,29 @@ impl LiteralFinder<'_, '_> {
 
     /// Whether the literal stands between the word at `position` and the one before it.
     fn is_before(&mut self, position: u32) -> Result<bool> {
-        let mut number = 1;
+        let mut next = Spot::FIRST;
         if let Some(previous) = position.checked_sub(1)
             && let Some(line) = self.lines.at(Spot::Position(previous))?
         {
             if line.positions.contains(&position) {
                 return self.is_in_line(Spot::Position(position));
             }
-            let text = readable(line.text(), self.file.class.parser);
-            let end = words::words(&text).last().map_or(0, |word| word.end);
+            let text = line.text;
+            let end = words::words(text).last().map_or(0, |word| word.end);
             if self.literal.is_in(&text[end..]) {
                 return Ok(true);
             }
-            number = line.number + 1;
+            next = line.next;
         }
-        while let Some(line) = self.lines.at(Spot::Line(number))? {
-            let text = readable(line.text(), self.file.class.parser);
-            let first = words::words(&text).next();
+        while let Some(line) = self.lines.at(next)? {
+            let text = line.text;
+            let first = words::words(text).next();
             let start = first.as_ref().map_or(text.len(), |word| word.start);
             let is_in = self.literal.is_in(&text[..start]);
             if is_in || first.is_some() {
                 return Ok(is_in);
             }
-            number += 1;
+            next = line.next;
         }
         Ok(false)
     }

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use bstr::ByteSlice;
-
 use super::lines::{Line, Lines, Spot};
 use super::rank::Evidence;
 use crate::Result;
+use crate::extract::{self, Message, PAD};
 use crate::index::text::terms::Zone;
-use crate::index::text::words::{self, PAD};
-use crate::index::{Entry, Snapshot, readable};
+use crate::index::text::words;
+use crate::index::{Entry, Snapshot};
 use crate::query::Hit;
 
 /// The most lines that are shown of one file.
@@ -29,7 +28,9 @@ pub struct Snippet {
     pub column: usize,
     /// The title of the section that holds it, if that was asked for.
     pub heading: Option<String>,
-    /// With JSON's escapes replaced.
+    /// Who said it and when, in a conversation.
+    pub message: Option<Message>,
+    /// As the file's format reads it.
     text: Vec<u8>,
     offset: usize,
     matches: Vec<Range<usize>>,
@@ -93,7 +94,7 @@ pub fn choose(
         if let Some(line) = lines.at(spot)?
             && snippets.iter().all(|snippet| snippet.line != line.number)
         {
-            snippets.push(snippet(file, &line, spot, &marks, evidence));
+            snippets.push(snippet(&line, spot, &marks, evidence));
         }
     }
     snippets.sort_by(|a, b| b.worth.total_cmp(&a.worth));
@@ -104,6 +105,7 @@ pub fn choose(
             line: 1,
             column: 1,
             heading: None,
+            message: None,
             text,
             offset: 0,
             matches: Vec::new(),
@@ -160,16 +162,10 @@ fn passages(marks: &[Mark], evidence: &[Evidence]) -> Vec<u32> {
     starts
 }
 
-fn snippet(
-    file: &Entry,
-    line: &Line<'_>,
-    spot: Spot,
-    marks: &[Mark],
-    evidence: &[Evidence],
-) -> Snippet {
+fn snippet(line: &Line<'_>, spot: Spot, marks: &[Mark], evidence: &[Evidence]) -> Snippet {
     let anchor = match spot {
         Spot::Position(position) => position,
-        Spot::Line(_) => line.positions.start,
+        _ => line.positions.start,
     };
     let from = line
         .positions
@@ -180,10 +176,10 @@ fn snippet(
         .partition_point(|mark| mark.position < line.positions.end)
         .min(MAX_MARKED)];
 
-    let text = readable(line.text(), file.class.parser);
+    let text = line.text;
     let end_of = |mark: &Mark| mark.position + evidence[mark.clause].length;
     let needed = marks.iter().map(end_of).max().unwrap_or(from) - from;
-    let words: Vec<_> = words::words(&text)
+    let words: Vec<_> = words::words(text)
         .skip((from - line.positions.start) as usize)
         .take(needed as usize)
         .collect();
@@ -198,7 +194,7 @@ fn snippet(
     let unpadded = |at: usize| at - memchr::memchr_iter(PAD, &text[..at]).count();
     Snippet {
         line: line.number,
-        column: column + 1,
+        column: line.column(column),
         heading: None,
         offset: unpadded(column),
         matches: marks
@@ -207,6 +203,7 @@ fn snippet(
             .map(|found| unpadded(found.start)..unpadded(found.end))
             .collect(),
         worth: worth(marks, evidence),
-        text: text.replace([PAD], ""),
+        text: extract::unpadded(text).into(),
+        message: line.message,
     }
 }
