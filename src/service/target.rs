@@ -139,27 +139,28 @@ impl Target {
         Ok(mounts::ours()?.into_iter().find(shows_it))
     }
 
-    /// Takes `path` from the current directory if that leads into the source, and else from its root.
+    /// Takes `path` from the current directory if it exists there, and else from the source's root.
     pub fn inside(&self, path: &Path) -> Result<RelPath> {
         let from_here = resolved(&std::path::absolute(path)?);
         let from_root = resolved(&self.root.join(path));
-        let only_at_root = !from_here.exists() && from_root.exists();
-        let inside = [&from_here, &from_root]
-            .into_iter()
-            .skip(only_at_root.into())
-            .flat_map(|path| {
-                [
-                    path.strip_prefix(&self.root),
-                    path.strip_prefix(&self.source),
-                ]
-            })
+        let exists = |path: &Path| path.symlink_metadata().is_ok();
+        // Above the source, `.` stands for all of it.
+        let is_whole = from_root == self.root && self.root.starts_with(&from_here);
+        let readings = match (exists(&from_here) && !is_whole, exists(&from_root)) {
+            (true, _) => vec![&from_here],
+            (false, true) => vec![&from_root],
+            (false, false) => vec![&from_here, &from_root],
+        };
+        let inside = (readings.into_iter())
+            .flat_map(|path| [&self.root, &self.source].map(|top| path.strip_prefix(top)))
             .find_map(Result::ok);
         let outside = || {
-            format!(
-                "{} is outside {}; name its source with -C",
-                path.display(),
-                self.root.display()
-            )
+            let (path, root) = (path.display(), self.root.display());
+            let message = format!("{path} is outside {root}; name its source with -C");
+            if from_root == from_here || !exists(&from_root) {
+                return message;
+            }
+            format!("{message}, or write {} for the one inside", from_root.display())
         };
         RelPath::new(
             inside

@@ -308,3 +308,16 @@ fn an_imported_work_answers_as_its_archive_does() {
         .sh("workfs health w; workfs init w; workfs export w b.work")
         .ok();
 }
+
+#[test]
+fn a_path_that_exists_is_never_taken_for_another() {
+    let sandbox = project();
+    sandbox.write("plans/b.md", "Another waterline.\n");
+    let stderr = sandbox.workfs(&["grep", "water", "plans/b.md"]).stderr;
+    assert!(stderr.contains("plans/b.md is outside"), "{stderr}");
+    assert!(stderr.contains("agent-workspace/plans/b.md for the one inside"));
+    for path in ["memory/a.md", "."] {
+        let found = sandbox.workfs(&["grep", "-l", "High", path]).ok();
+        assert_eq!(found, "agent-workspace/memory/a.md\n");
+    }
+}
