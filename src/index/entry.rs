@@ -1,5 +1,6 @@
 //! What the index knows of one path.
 
+use super::text::{Language, Languages};
 use crate::extract::{self, FileFormat};
 use crate::tree::Kind;
 use crate::workspace::Class;
@@ -65,6 +66,8 @@ pub struct Entry {
     pub length: u32,
     /// Whether a line is so long that it lies in several pieces.
     pub has_cut_line: bool,
+    /// The languages of its pieces.
+    pub languages: Languages,
     /// Whether the file had other names when it was read.
     pub(super) linked: bool,
     pub(super) stamp: i64,
@@ -89,6 +92,7 @@ impl Entry {
             title: None,
             length: 0,
             has_cut_line: false,
+            languages: Languages::default(),
             linked: false,
             stamp: 0,
             pieces: Box::default(),
@@ -103,6 +107,7 @@ impl Entry {
     pub(super) fn set_pieces(&mut self, pieces: Vec<Piece>) {
         self.length = pieces.iter().map(|piece| piece.positions).sum();
         self.has_cut_line = pieces.iter().any(|piece| piece.cut > 0);
+        self.languages = pieces.iter().map(|piece| piece.language).collect();
         self.pieces = pieces.into();
     }
 
@@ -166,6 +171,7 @@ pub struct Piece {
     pub positions: u32,
     /// Its size if it is part of a line that goes on in the next piece, and otherwise 0.
     pub(super) cut: u32,
+    pub(super) language: Language,
     pub(super) hash: u64,
 }
 
@@ -180,11 +186,12 @@ impl Piece {
             low,
             high,
             self.cut,
+            self.language.number() as u32,
         ];
         numbers.into_iter().flat_map(u32::to_le_bytes)
     }
 
-    pub(super) fn from_bytes(bytes: &[u8; 28]) -> Self {
+    pub(super) fn from_bytes(bytes: &[u8; 32]) -> Self {
         let number = |index: usize| u32::from_le_bytes(bytes.as_chunks().0[index]);
         Self {
             segment: number(0),
@@ -192,6 +199,7 @@ impl Piece {
             lines: number(2),
             positions: number(3),
             cut: number(6),
+            language: Language::numbered(number(7) as usize),
             hash: u64::from(number(4)) | u64::from(number(5)) << 32,
         }
     }

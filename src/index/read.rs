@@ -309,7 +309,7 @@ impl Worker<'_> {
                 self.reading.next_segment.fetch_add(1, Ordering::Relaxed),
             )?),
         };
-        let (doc, positions) = builder.add(text, &format.blocks(text))?;
+        let (doc, positions, language) = builder.add(text, &format.blocks(text))?;
         let is_unfinished = text.last().is_some_and(|&last| last != b'\n');
         Ok(Piece {
             segment: builder.id(),
@@ -317,6 +317,7 @@ impl Worker<'_> {
             lines: memchr::memchr_iter(b'\n', text).count() as u32 + u32::from(is_unfinished),
             positions,
             cut: 0,
+            language,
             hash,
         })
     }

@@ -10,7 +10,7 @@ use super::entry::{Coverage, Entry, Piece};
 use super::facts::FactReader;
 use super::pieces::Pieces;
 use super::readers::{CatalogFile, Readers};
-use super::text::{Segment, Stored};
+use super::text::{Language, Segment, Stored};
 use crate::source::Source;
 use crate::tree::Reader;
 use crate::workspace::Layout;
@@ -51,6 +51,10 @@ pub struct Totals {
     pub not_utf8: u64,
     /// Files with a line that lies in several pieces.
     pub cut: u64,
+    /// The files that have text in each language, by its number.
+    pub files_in: [u64; Language::COUNT],
+    /// The words in those files.
+    pub words_in: [u64; Language::COUNT],
 }
 
 /// A segment, and whose its documents are.
@@ -316,6 +320,14 @@ impl Snapshot {
 
     fn account(&mut self, entry: &Entry, present: bool) -> Result<()> {
         let totals = &mut self.totals;
+        let count = |total: &mut u64, amount: u64| match present {
+            true => *total += amount,
+            false => *total -= amount,
+        };
+        for language in entry.languages.iter() {
+            count(&mut totals.files_in[language.number()], 1);
+            count(&mut totals.words_in[language.number()], entry.length.into());
+        }
         for (total, amount) in [
             (&mut totals.files, u64::from(entry.is_indexed())),
             (&mut totals.words, entry.length.into()),
@@ -331,11 +343,7 @@ impl Snapshot {
                 (entry.coverage == Coverage::Oversize).into(),
             ),
         ] {
-            *total = if present {
-                *total + amount
-            } else {
-                *total - amount
-            };
+            count(total, amount);
         }
         for (start, piece) in entry.pieces() {
             let lost = || Error::other(format!("the text of {} is lost", entry.path));

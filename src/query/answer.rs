@@ -47,8 +47,6 @@ pub struct Notes {
     pub gaps: Vec<String>,
     /// Anything else, such as that a list was cut.
     pub remarks: Vec<String>,
-    /// Advice on the command's options.
-    pub hints: Vec<String>,
 }
 
 /// One line of a list: a place in a file, and what there is to say about it.

@@ -104,7 +104,7 @@ impl<'a> Output<'a> {
     pub fn finish(mut self, notes: Notes) -> Result<Vec<String>> {
         let gaps = notes.gaps.iter().map(|gap| format!("incomplete: {gap}"));
         let lines = gaps.chain(notes.remarks);
-        let mut left = notes.hints;
+        let mut left = Vec::new();
         match (&self.paths.style.cwd, self.format()) {
             (None, Format::Text) => {
                 for line in lines {

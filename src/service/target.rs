@@ -160,7 +160,10 @@ impl Target {
             if from_root == from_here || !exists(&from_root) {
                 return message;
             }
-            format!("{message}, or write {} for the one inside", from_root.display())
+            format!(
+                "{message}, or write {} for the one inside",
+                from_root.display()
+            )
         };
         RelPath::new(
             inside

@@ -3,6 +3,7 @@
 mod equals_scratch;
 mod fixture;
 mod grep_differential;
+mod languages;
 mod projection;
 mod queries;
 mod words;

@@ -1,6 +1,9 @@
 //! Text and questions as people write them.
 
-use crate::fixture::Fixture;
+use workfs::Cancel;
+use workfs::query::{Format, Request, Style};
+
+use crate::fixture::{Fixture, search};
 
 #[test]
 fn punctuation_in_a_phrase_may_stand_on_any_line_between_its_words() {
@@ -113,4 +116,27 @@ fn a_question_in_unspaced_text_needs_no_spaces() {
     assert_eq!(fixture.found("match:any 数据库、日志什么时候备份？"), "a");
     assert_eq!(fixture.found("match:any 为什么选sqlite呢"), "b");
     assert_eq!(fixture.found("数据库，备份"), "a");
+}
+
+#[test]
+fn some_of_the_words_give_a_hint() {
+    let fixture = Fixture::new(&[("a", "retry with backoff")]);
+    let style = Style {
+        format: Format::Text,
+        roots: vec!["/".into()],
+        cwd: None,
+    };
+    let hits = |query| {
+        let (question, style, mut text) = (search(query), style.clone(), Vec::new());
+        let engines = [fixture.engine.clone()];
+        Request { question, style }
+            .run(&engines, &mut text, &Cancel::default())
+            .unwrap();
+        String::from_utf8(text).unwrap()
+    };
+    let hint = "# no file has all of the words; match:any or --any finds 1 with some of them\n";
+    assert_eq!(hits("retry jitter"), hint);
+    assert_eq!(hits("retry/jitter"), hint);
+    assert_eq!(hits("jitter"), "");
+    assert_eq!(hits("retry -backoff"), "");
 }

@@ -16,7 +16,7 @@ use tantivy::store::StoreWriter;
 
 use super::bundle::{self, TRIGRAMS, WORDS};
 use super::terms::{self, Zone};
-use super::{Segment, stored, trigrams, words};
+use super::{Language, Segment, stored, trigrams, words};
 use crate::Result;
 use crate::extract::Block;
 
@@ -74,8 +74,8 @@ impl Builder {
     }
 
     /// Adds a document: a piece of a file, whose words are those of its `blocks`. Returns its
-    /// number, and how many positions it has.
-    pub fn add(&mut self, piece: &[u8], blocks: &[Block<'_>]) -> Result<(u32, u32)> {
+    /// number, how many positions it has, and its language.
+    pub fn add(&mut self, piece: &[u8], blocks: &[Block<'_>]) -> Result<(u32, u32, Language)> {
         let doc = self.words.start_document();
         self.trigrams.start_document();
         trigrams::distinct(piece, |trigram| self.trigrams.items.push((trigram, ())));
@@ -94,9 +94,22 @@ impl Builder {
                 rest = &rest[line.len()..];
             }
         }
+        let language = language_of(blocks);
+        if language.has_grams() {
+            self.add_grams(blocks, language);
+        }
         self.store.store_bytes(&stored::encode(&table, piece))?;
         self.text_bytes += piece.len() + 64;
-        Ok((doc, position))
+        Ok((doc, position, language))
+    }
+
+    /// N-grams share the position of their word.
+    fn add_grams(&mut self, blocks: &[Block<'_>], language: Language) {
+        let lines = blocks.iter().flat_map(Block::lines);
+        let words = lines.flat_map(|(_, line)| words::words(line).map(|word| &line[word]));
+        for (position, word) in (0..).zip(words) {
+            (self.vocabulary).grams(word, language, position, &mut self.words.items);
+        }
     }
 
     /// Adds `text` to a zone of the last document, from `position` on. Returns the next position.
@@ -131,6 +144,14 @@ impl Builder {
         columns.terminate()?;
         Segment::create(dir, self.id, docs, &self.files, &self.segment)
     }
+}
+
+/// In a conversation, the longest message that is not a tool's decides.
+fn language_of(blocks: &[Block<'_>]) -> Language {
+    let longest = blocks
+        .iter()
+        .max_by_key(|block| (!block.is_tool(), block.text.len()));
+    longest.map_or(Language::ENGLISH, |block| Language::of_text(&block.text))
 }
 
 fn open_part(segment: &tantivy::Segment, part: SegmentComponent) -> tantivy::Result<WritePtr> {
@@ -233,8 +254,12 @@ struct Vocabulary {
     terms: FxHashMap<Box<str>, u32>,
     /// Short words of body text that have no parts, by their bytes as written.
     plain_words: FxHashMap<(u64, u64), u32>,
+    /// The n-grams of words as they are written.
+    grams: [TermsByWord; Language::COUNT],
     surface: String,
 }
+
+type TermsByWord = FxHashMap<Box<[u8]>, Box<[u32]>>;
 
 /// The first `length` bytes of `window` as numbers, which hash and compare without a loop.
 fn short_key(window: &[u8; SHORT_WORD], length: usize) -> (u64, u64) {
@@ -282,7 +307,7 @@ impl Vocabulary {
         if let Some(&term) = key.and_then(|key| self.plain_words.get(&key)) {
             out.push((term, position));
         } else {
-            let (term, parts) = (self.term(word, zone), words::humps(word));
+            let (term, parts) = (self.term(word, zone), words::camel_parts(word));
             self.plain_words
                 .extend(key.filter(|_| parts.is_empty()).map(|key| (key, term)));
             out.push((term, position));
@@ -296,8 +321,26 @@ impl Vocabulary {
         position.saturating_add(1)
     }
 
+    fn grams(&mut self, word: &[u8], language: Language, position: u32, out: &mut Vec<(u32, u32)>) {
+        if let Some(terms) = self.grams[language.number()].get(word) {
+            return out.extend(terms.iter().map(|&term| (term, position)));
+        }
+        let number = |gram| {
+            self.surface = gram;
+            self.number(Zone::Body)
+        };
+        let terms: Box<[u32]> = language.grams(word).into_iter().map(number).collect();
+        out.extend(terms.iter().map(|&term| (term, position)));
+        self.grams[language.number()].insert(word.into(), terms);
+    }
+
     fn term(&mut self, word: &[u8], zone: Zone) -> u32 {
         words::surface_into(word, &mut self.surface);
+        self.number(zone)
+    }
+
+    /// The term for `self.surface` in a zone.
+    fn number(&mut self, zone: Zone) -> u32 {
         self.surface.push(char::from(zone as u8));
         if let Some(&term) = self.terms.get(self.surface.as_str()) {
             return term;

@@ -4,13 +4,16 @@
 
 mod builder;
 mod bundle;
+mod language;
 mod segment;
+pub mod stems;
 mod stored;
 pub mod terms;
 pub mod trigrams;
 pub mod words;
 
 pub use builder::{Builder, HEADING_STRIDE};
+pub use language::{Language, Languages};
 pub use segment::{Segment, SegmentRecord, Term};
 pub use stored::Stored;
 

@@ -3,13 +3,17 @@
 //! A key is the word as written (but folded), with a NUL where it parts from its English stem,
 //! and then its zone: `recall\0ed\x01`. One walk of the dictionary thus finds every inflection of
 //! a stem, while prefixes and typos are matched against real words and not against stems.
+//! Other languages leave no trace in a key: the words that start like a stem are stemmed when asked for.
 
-use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use frostem::{Algorithm, Stemmer};
 use levenshtein_automata::{DFA, Distance, LevenshteinAutomatonBuilder, SINK_STATE};
 use tantivy_fst::Automaton;
+
+use super::Language;
+
+/// A Turkish word is taken for any that starts with its stem, of at least so many letters.
+const MIN_TURKISH_STEM: usize = 3;
 
 const STEM_END: u8 = 0;
 
@@ -38,22 +42,9 @@ impl Zone {
     }
 }
 
-/// Whether a folded word can have English inflections.
-pub fn is_inflectable(surface: &str) -> bool {
-    surface.len() > 2 && surface.bytes().all(|byte| byte.is_ascii_lowercase())
-}
-
-/// The English stem of a folded word.
-pub fn stem(surface: &str) -> Cow<'_, str> {
-    if is_inflectable(surface) {
-        return Stemmer::new(Algorithm::English).stem(surface);
-    }
-    surface.into()
-}
-
 /// The dictionary key of a folded word.
 pub fn key(surface: &str, zone: u8) -> Vec<u8> {
-    let stem = stem(surface);
+    let stem = Language::ENGLISH.stem(surface);
     let shared = surface
         .bytes()
         .zip(stem.bytes())
@@ -69,8 +60,19 @@ fn is_marker(byte: u8) -> bool {
 
 /// The words that one word of a query stands for.
 pub enum Pattern {
-    /// Every inflection of a stem.
+    /// Every English inflection of a stem.
     Stem(String),
+    /// Every inflection of a stem in another language.
+    Inflections {
+        /// Whose stemmer decides.
+        language: Language,
+        /// What it must give.
+        stem: String,
+        /// What the words start with.
+        start: String,
+        /// How many bytes of that are a prefix, such as an article.
+        prefix: usize,
+    },
     /// Every word that starts so.
     Prefix(String),
     /// The word with a number after it, as in `sqlite3`.
@@ -80,9 +82,45 @@ pub enum Pattern {
 }
 
 impl Pattern {
-    /// Every inflection of the folded word.
-    pub fn inflections(surface: &str) -> Self {
-        Self::Stem(stem(surface).into_owned())
+    /// Every English inflection of the folded word.
+    pub fn english(surface: &str) -> Self {
+        Self::Stem(Language::ENGLISH.stem(surface).into_owned())
+    }
+
+    /// What finds the inflections of the folded word that [`Self::english`] does not.
+    pub fn inflections(surface: &str, language: Language) -> Vec<Self> {
+        if language == Language::ENGLISH || !language.is_inflected() {
+            return Vec::new();
+        }
+        let stem = language.stem(surface);
+        let shared = (surface.chars().zip(stem.chars()))
+            .take_while(|(a, b)| a == b)
+            .count();
+        if language == Language::TURKISH {
+            let start: String = surface.chars().take(shared.max(MIN_TURKISH_STEM)).collect();
+            return Vec::from_iter(
+                (start.len() >= MIN_TURKISH_STEM).then_some(Self::Prefix(start)),
+            );
+        }
+        let start: String = match language.prefixes() {
+            // A stemmer may change the last letter that it keeps.
+            [_] => surface
+                .chars()
+                .take(if shared > 3 {
+                    shared - 1
+                } else {
+                    shared.max(1)
+                })
+                .collect(),
+            _ => stem.to_string(),
+        };
+        let after = |prefix: &&str| Self::Inflections {
+            language,
+            stem: stem.to_string(),
+            start: format!("{prefix}{start}"),
+            prefix: prefix.len(),
+        };
+        language.prefixes().iter().map(after).collect()
     }
 
     /// Every word that one insertion, deletion, change or swap turns into the folded word.
@@ -94,15 +132,23 @@ impl Pattern {
 
     /// Whether a key that the automaton accepted is really wanted.
     pub fn confirms(&self, key: &[u8]) -> bool {
-        let Self::Stem(wanted) = self else {
-            return true;
+        let (language, wanted, prefix) = match self {
+            Self::Stem(stem) => (Language::ENGLISH, stem, 0),
+            Self::Inflections {
+                language,
+                stem,
+                prefix,
+                ..
+            } => (*language, stem, *prefix),
+            _ => return true,
         };
         let surface: Vec<u8> = key
             .iter()
             .copied()
             .filter(|&byte| !is_marker(byte))
+            .skip(prefix)
             .collect();
-        str::from_utf8(&surface).is_ok_and(|surface| stem(surface) == *wanted)
+        str::from_utf8(&surface).is_ok_and(|surface| language.stem(surface) == *wanted)
     }
 }
 
@@ -155,9 +201,11 @@ impl Automaton for Pattern {
                 _ => Progress::Dead,
             },
             _ if is_marker(byte) => *state,
-            Self::Prefix(prefix) if !expects(prefix) => Progress::Dead,
-            Self::Prefix(prefix) if at as usize + 1 == prefix.len() => Progress::Open,
-            Self::Prefix(_) => Progress::At(at + 1),
+            Self::Prefix(start) | Self::Inflections { start, .. } => match expects(start) {
+                false => Progress::Dead,
+                true if at as usize + 1 == start.len() => Progress::Open,
+                true => Progress::At(at + 1),
+            },
             Self::Typo(dfa) => match dfa.transition(at, byte) {
                 SINK_STATE => Progress::Dead,
                 next => Progress::At(next),
@@ -180,10 +228,10 @@ mod tests {
 
     #[test]
     fn a_stem_finds_its_inflections_and_no_other_word() {
-        let memories = Pattern::inflections("memories");
+        let memories = Pattern::english("memories");
         assert!(finds(&memories, "memory") && finds(&memories, "memories"));
         assert!(!finds(&memories, "memo") && !finds(&memories, "memos"));
-        assert!(finds(&Pattern::inflections("die"), "dying"));
+        assert!(finds(&Pattern::english("die"), "dying"));
     }
 
     #[test]

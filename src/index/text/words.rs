@@ -121,7 +121,7 @@ pub fn words(line: &[u8]) -> impl Iterator<Item = Range<usize>> {
 
 /// The parts of a `camelCase` word or of a version such as `v2`; none if it has only one,
 /// or so many that it is no name.
-pub fn humps(word: &[u8]) -> Vec<&[u8]> {
+pub fn camel_parts(word: &[u8]) -> Vec<&[u8]> {
     if let [b'v' | b'V', number @ ..] = word
         && number.first().is_some_and(u8::is_ascii_digit)
     {
@@ -252,10 +252,10 @@ mod tests {
     #[test]
     fn camel_case_has_parts() {
         assert_eq!(
-            humps(b"parseHTTPHeader"),
+            camel_parts(b"parseHTTPHeader"),
             [&b"parse"[..], b"HTTP", b"Header"]
         );
-        assert!(humps(b"URLs").is_empty());
+        assert!(camel_parts(b"URLs").is_empty());
     }
 
     #[test]

@@ -97,7 +97,7 @@ pub(super) fn run<'a>(
     notes: &mut Notes,
 ) -> Result<Results<'a>> {
     let (question, room) = budget::take_from(&ask.question, ask.budget);
-    let (mut query, text) = Query::from_question(&question);
+    let (mut query, text) = Query::from_question(&question, sources);
     let breadth = MIN_PARTS.max(room / BYTES_PER_PART);
     query.limit = MIN_FILES.max(breadth);
     notes.gaps.extend(gaps::in_index(sources));

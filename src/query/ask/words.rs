@@ -10,7 +10,7 @@ use crate::index::text::HEADING_STRIDE;
 use crate::index::text::terms::Zone;
 use crate::index::{Entry, Passage};
 use crate::query::Context;
-use crate::query::search::{Evidence, Matches, Query, Ranking, rank_with};
+use crate::query::search::{Evidence, Matches, Query, QueryLanguages, Ranking, rank_with};
 
 /// BM25's parameters for a passage.
 const K1: f32 = 1.2;
@@ -22,6 +22,7 @@ const HEADING_WEIGHT: f32 = 1.0;
 
 pub struct Words<'a> {
     ranking: Ranking<'a>,
+    languages: QueryLanguages,
     /// From 0 to 1, by source and id.
     file_scores: FxHashMap<(usize, u32), f32>,
 }
@@ -44,6 +45,7 @@ impl<'a> Words<'a> {
         Ok(Self {
             file_scores: file_scores.collect(),
             ranking,
+            languages: query.languages,
         })
     }
 
@@ -59,9 +61,9 @@ impl<'a> Words<'a> {
             let (source, file) = (ranked.source, ranked.file);
             for (index, part) in file.parts().enumerate() {
                 let score = |word: &Evidence| {
-                    word.weight * saturate(count_in(word, file, part.positions()))
+                    word.weight * self.saturate(count_in(word, file, part.positions()))
                 };
-                let own: f32 = self.ranking.evidence[source].iter().map(score).sum();
+                let own = self.sum(source, file, score);
                 if own > 0.0 || index == 0 {
                     let id = PartId {
                         source,
@@ -100,9 +102,25 @@ impl<'a> Words<'a> {
                 (false, true) => TITLE_WEIGHT,
                 (false, false) => 0.0,
             };
-            word.weight * saturate(count_in(word, file, passage.positions.clone()) / length + above)
+            word.weight
+                * self.saturate(count_in(word, file, passage.positions.clone()) / length + above)
         };
-        self.ranking.evidence[source].iter().map(score).sum()
+        self.sum(source, file, score)
+    }
+
+    /// Adds up what each phrase gives to some text of `file`. Supporting phrases need another.
+    fn sum(&self, source: usize, file: &Entry, score: impl Fn(&Evidence) -> f32) -> f32 {
+        let own: f32 = self.ranking.evidence[source].iter().map(&score).sum();
+        if own == 0.0 {
+            return 0.0;
+        }
+        let support: f32 = self.ranking.supporting[source].iter().map(score).sum();
+        (own + support) * self.languages.factor(file)
+    }
+
+    fn saturate(&self, frequency: f32) -> f32 {
+        let k1 = self.languages.k1(K1);
+        frequency * (k1 + 1.0) / (frequency + k1)
     }
 }
 
@@ -110,10 +128,6 @@ fn count_in(word: &Evidence, file: &Entry, positions: Range<u32>) -> f32 {
     let found = word.within(file, Zone::Body);
     let before = |position| found.partition_point(|it| it.position < position);
     (before(positions.end) - before(positions.start)) as f32
-}
-
-fn saturate(frequency: f32) -> f32 {
-    frequency * (K1 + 1.0) / (frequency + K1)
 }
 
 /// `score` as a part of the `best`, which may be zero.
@@ -126,6 +140,7 @@ pub fn unknown(matches: &[Matches<'_>]) -> Vec<String> {
     let clauses = || matches.iter().flat_map(|matches| &matches.clauses);
     let phrases = matches[0].clauses.iter().map(|clause| clause.phrase);
     phrases
+        .filter(|phrase| !phrase.is_character_pair())
         .filter(|&phrase| clauses().all(|it| it.files.is_empty() || it.phrase != phrase))
         .map(ToString::to_string)
         .collect()

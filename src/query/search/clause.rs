@@ -1,10 +1,12 @@
 //! Where does one phrase occur? Pieces are joined here, so all that follows speaks of whole files.
 
+use super::languages::QueryLanguages;
 use super::phrase::Phrase;
 use super::punctuation;
-use crate::index::Shard;
-use crate::index::text::Term;
+use super::word::Word;
 use crate::index::text::terms::Zone;
+use crate::index::text::{Languages, Term};
+use crate::index::{Owner, Shard, Snapshot};
 use crate::query::Context;
 use crate::{Result, parallel};
 
@@ -46,22 +48,40 @@ enum Found<'a> {
 }
 
 /// The terms that one word of a query stands for.
-struct Terms<'a>(Vec<(&'a Shard, Zone, Term)>);
+struct Terms<'a>(Vec<WordTerm<'a>>);
+
+struct WordTerm<'a> {
+    snapshot: &'a Snapshot,
+    shard: &'a Shard,
+    zone: Zone,
+    term: Term,
+    /// The languages in which it is a form of the word.
+    languages: Languages,
+}
+
+impl WordTerm<'_> {
+    /// The owner of a document, if the term counts in that file.
+    fn owner(&self, doc: u32) -> Option<Owner> {
+        let is_in_language = |owner: &Owner| {
+            let file = self.snapshot.by_id(owner.entry);
+            file.is_some_and(|file| file.languages.intersects(self.languages))
+        };
+        (self.shard.owner(doc))
+            .filter(|owner| self.languages == Languages::ALL || is_in_language(owner))
+    }
+}
 
 impl<'a> Clause<'a> {
-    pub fn find(phrase: &'a Phrase, context: &Context<'a>) -> Result<Self> {
+    pub fn find(
+        phrase: &'a Phrase,
+        languages: QueryLanguages,
+        context: &Context<'a>,
+    ) -> Result<Self> {
         let ids = context.snapshot.id_limit();
         let mut words = Vec::new();
         for word in &phrase.words {
             context.cancel.check()?;
-            let (patterns, mut terms) = (word.patterns(), Vec::new());
-            for shard in context.snapshot.shards() {
-                let found = shard.segment.terms(&patterns)?.into_iter();
-                let in_zone =
-                    found.filter(|(zone, _)| phrase.zone.is_none_or(|wanted| wanted == *zone));
-                terms.extend(in_zone.map(|(zone, term)| (shard, zone, term)));
-            }
-            words.push(Terms(terms));
+            words.push(Terms::find(word, phrase.zone, languages, context.snapshot)?);
         }
         if words.len() == 1 && phrase.literals.is_empty() {
             let word = words.remove(0);
@@ -105,13 +125,52 @@ impl<'a> Clause<'a> {
     }
 }
 
-impl Terms<'_> {
+impl<'a> Terms<'a> {
+    fn find(
+        word: &Word,
+        zone: Option<Zone>,
+        languages: QueryLanguages,
+        snapshot: &'a Snapshot,
+    ) -> Result<Self> {
+        let mut patterns = vec![(Languages::ALL, word.patterns(languages.main()))];
+        patterns.extend(
+            languages
+                .possible()
+                .map(|it| (it.into(), word.inflections(it))),
+        );
+        patterns.retain(|(_, patterns)| !patterns.is_empty());
+        let mut terms: Vec<WordTerm<'_>> = Vec::new();
+        for shard in snapshot.shards() {
+            let first = terms.len();
+            for &(languages, ref patterns) in &patterns {
+                let earlier = first..terms.len();
+                let found = shard.segment.terms(patterns)?.into_iter();
+                for (zone, term) in found.filter(|(found, _)| zone.is_none_or(|it| it == *found)) {
+                    match terms[earlier.clone()]
+                        .iter_mut()
+                        .find(|known| known.term == term)
+                    {
+                        Some(known) => known.languages = known.languages | languages,
+                        None => terms.push(WordTerm {
+                            snapshot,
+                            shard,
+                            zone,
+                            term,
+                            languages,
+                        }),
+                    }
+                }
+            }
+        }
+        Ok(Self(terms))
+    }
+
     fn counts(&self, ids: usize) -> Result<Vec<(u32, Counts)>> {
         let mut counts = vec![[0; Zone::ALL.len()]; ids];
-        for (shard, zone, term) in &self.0 {
-            shard.segment.frequencies(term, |doc, count| {
-                if let Some(owner) = shard.owner(doc) {
-                    counts[owner.entry as usize][*zone as usize - 1] += count;
+        for found in &self.0 {
+            found.shard.segment.frequencies(&found.term, |doc, count| {
+                if let Some(owner) = found.owner(doc) {
+                    counts[owner.entry as usize][found.zone as usize - 1] += count;
                 }
             })?;
         }
@@ -123,13 +182,10 @@ impl Terms<'_> {
 
     fn occurrences(&self, wanted: &[bool]) -> Result<Vec<Occurrence>> {
         let mut found = Vec::new();
-        for &(shard, zone, ref term) in &self.0 {
-            let owner = |doc| {
-                shard
-                    .owner(doc)
-                    .filter(|owner| wanted[owner.entry as usize])
-            };
-            shard.segment.positions(term, owner, |owner, positions| {
+        for term in &self.0 {
+            let owner = |doc| term.owner(doc).filter(|owner| wanted[owner.entry as usize]);
+            let (segment, zone) = (&term.shard.segment, term.zone);
+            segment.positions(&term.term, owner, |owner, positions| {
                 let start = if zone == Zone::Body {
                     owner.position
                 } else {
@@ -151,7 +207,7 @@ impl Terms<'_> {
     fn documents(&self) -> u64 {
         self.0
             .iter()
-            .map(|(_, _, term)| u64::from(term.documents()))
+            .map(|found| u64::from(found.term.documents()))
             .sum()
     }
 }

@@ -34,6 +34,12 @@ impl<'a> Token<'a> {
     }
 }
 
+/// What `tokens` say as plain text, without their filters.
+pub fn text(tokens: &[Token<'_>]) -> String {
+    let words: Vec<_> = tokens.iter().filter_map(Token::text).collect();
+    words.join(" ")
+}
+
 pub fn bad(cause: impl std::fmt::Display) -> Error {
     Error::invalid(format!("bad query: {cause}"))
 }

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::clause::Clause;
-use super::parse::Expr;
+use super::languages::QueryLanguages;
+use super::parse::{Expr, Query};
 use crate::Result;
 use crate::query::Context;
 
@@ -13,22 +14,43 @@ pub struct Matches<'a> {
     pub is_match: Vec<bool>,
     /// Each distinct phrase that is asked for, in the query's order.
     pub clauses: Vec<Clause<'a>>,
+    /// The query's supporting phrases.
+    pub supporting: Vec<Clause<'a>>,
     /// The lines of tags, tasks and links that filters asked for, by file.
     pub filter_lines: FxHashMap<u32, Vec<u32>>,
     /// Remarks on filters that name nothing.
     pub hints: Vec<String>,
+    languages: QueryLanguages,
 }
 
 impl<'a> Matches<'a> {
-    pub fn find(expr: &'a Expr, context: &Context<'a>) -> Result<Self> {
+    pub fn find(query: &'a Query, context: &Context<'a>) -> Result<Self> {
+        let mut matches = Self::of_expr(&query.expr, query.languages, context)?;
+        let find = |phrase| Clause::find(phrase, query.languages, context);
+        matches.supporting = query.supporting.iter().map(find).collect::<Result<_>>()?;
+        Ok(matches)
+    }
+
+    pub fn of_expr(
+        expr: &'a Expr,
+        languages: QueryLanguages,
+        context: &Context<'a>,
+    ) -> Result<Self> {
         let mut matches = Self {
             is_match: Vec::new(),
             clauses: Vec::new(),
+            supporting: Vec::new(),
             filter_lines: FxHashMap::default(),
             hints: Vec::new(),
+            languages,
         };
         matches.is_match = matches.evaluate(expr, true, context)?;
         Ok(matches)
+    }
+
+    /// All that adds to a score.
+    pub fn scoring(&self) -> impl Iterator<Item = &Clause<'a>> {
+        self.clauses.iter().chain(&self.supporting)
     }
 
     /// The ids of the matching files.
@@ -59,7 +81,7 @@ impl<'a> Matches<'a> {
                         known.files.iter().for_each(|&(id, _)| add(id));
                     }
                     None => {
-                        let clause = Clause::find(phrase, context)?;
+                        let clause = Clause::find(phrase, self.languages, context)?;
                         clause.files.iter().for_each(|&(id, _)| add(id));
                         self.clauses.extend(wanted.then_some(clause));
                     }

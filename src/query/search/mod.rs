@@ -2,6 +2,7 @@
 
 mod clause;
 mod filter;
+mod languages;
 mod lex;
 mod lines;
 mod matches;
@@ -11,7 +12,8 @@ mod punctuation;
 mod question;
 mod rank;
 mod snippet;
-mod stop_words;
+mod supporting;
+mod word;
 
 use rustc_hash::FxHashMap;
 
@@ -20,17 +22,19 @@ pub use snippet::Snippet;
 
 use super::{Context, Notes, Search, gaps};
 use crate::{RelPath, Result, parallel};
+pub(super) use languages::QueryLanguages;
 pub(super) use matches::Matches;
 pub(super) use parse::Query;
 pub(super) use rank::{Evidence, Ranking, rank_with};
 
 /// Every file that `query` matches, in the order of their paths.
 pub fn matching_files(query: &str, context: &Context<'_>) -> Result<Vec<RelPath>> {
-    let query = Query::parse(&Search {
+    let search = Search {
         query: query.into(),
         ..Search::default()
-    })?;
-    let matches = Matches::find(&query.expr, context)?;
+    };
+    let query = Query::parse(&search, std::slice::from_ref(context))?;
+    let matches = Matches::find(&query, context)?;
     let files = matches.ids().filter_map(|id| context.snapshot.by_id(id));
     let mut paths: Vec<_> = files.map(|file| file.path.clone()).collect();
     paths.sort_unstable();
@@ -50,7 +54,7 @@ pub(super) fn run<'a>(
     sources: &'a [Context<'a>],
     notes: &mut Notes,
 ) -> Result<Results<'a>> {
-    let query = Query::parse(search)?;
+    let query = Query::parse(search, sources)?;
     let matches = find_in_all(&query, sources)?;
     let ranking = rank::rank(&query, &matches, sources)?;
 
@@ -70,18 +74,12 @@ pub(super) fn run<'a>(
     if total == 0 {
         notes.remarks.extend(common_hints(&matches));
     }
-    if total == 0 && !query.any && matches[0].clauses.len() > 1 {
-        let relaxed = Query::parse(&Search {
-            any: true,
-            ..search.clone()
-        })?;
-        let with_some = find_in_all(&relaxed, sources)?;
-        let count = with_some.iter().flat_map(Matches::ids).count();
-        if count > 0 {
-            notes.hints.push(format!(
-                "no file has all of the words; --any finds {count} with some of them"
-            ));
-        }
+    let words = matches[0]
+        .clauses
+        .iter()
+        .map(|clause| clause.phrase.words.len() + clause.phrase.literals.len());
+    if total == 0 && !query.any && words.sum::<usize>() > 1 {
+        notes.remarks.extend(partial_matches(search, sources)?);
     }
     Ok(Results {
         ranking,
@@ -91,6 +89,22 @@ pub(super) fn run<'a>(
             .collect(),
         sources,
     })
+}
+
+/// For a query that finds nothing: says so if some of its words do.
+fn partial_matches(search: &Search, sources: &[Context<'_>]) -> Result<Option<String>> {
+    let relaxed = Search {
+        query: format!("{} match:any", search.query),
+        ..search.clone()
+    };
+    let Ok(relaxed) = Query::parse(&relaxed, sources) else {
+        return Ok(None);
+    };
+    let with_some = find_in_all(&relaxed, sources)?;
+    let count = with_some.iter().flat_map(Matches::ids).count();
+    Ok((count > 0).then(|| {
+        format!("no file has all of the words; match:any or --any finds {count} with some of them")
+    }))
 }
 
 /// The hints on filters that hold for every source.
@@ -103,7 +117,7 @@ pub(super) fn find_in_all<'a>(
     query: &'a Query,
     sources: &[Context<'a>],
 ) -> Result<Vec<Matches<'a>>> {
-    let find = |context| Matches::find(&query.expr, context);
+    let find = |context| Matches::find(query, context);
     sources.iter().map(find).collect()
 }
 

@@ -6,11 +6,13 @@ use std::iter::Peekable;
 use std::vec::IntoIter;
 
 use super::filter::Filter;
+use super::languages::QueryLanguages;
 use super::lex::{self, Token, bad};
 use super::phrase::Phrase;
-use super::question;
+use super::{question, supporting};
+use crate::index::text::Language;
 use crate::index::text::terms::Zone;
-use crate::query::Search;
+use crate::query::{Context, Search};
 use crate::{Error, Result};
 
 const MAX_QUERY: usize = 4096;
@@ -20,6 +22,9 @@ pub const DEFAULT_LIMIT: usize = 50;
 /// A parsed query.
 pub struct Query {
     pub expr: Expr,
+    /// What adds to the score of a match, and makes none.
+    pub supporting: Vec<Phrase>,
+    pub languages: QueryLanguages,
     /// Whether any of the words is enough.
     pub any: bool,
     pub by_recency: bool,
@@ -38,7 +43,7 @@ pub enum Expr {
 }
 
 impl Query {
-    pub fn parse(search: &Search) -> Result<Self> {
+    pub fn parse(search: &Search, sources: &[Context<'_>]) -> Result<Self> {
         if search.query.len() > MAX_QUERY {
             return Err(bad(format!("it is longer than {MAX_QUERY} bytes")));
         }
@@ -66,12 +71,15 @@ impl Query {
             }
             has_options = true;
         }
+        let text = lex::text(&tokens);
+        let languages = QueryLanguages::of(&text, sources);
+        let language = languages.main();
         let expr = if tokens.is_empty() && has_options {
             Expr::All(Vec::new())
         } else {
-            match Parser::parse(tokens.clone(), any) {
+            match Parser::parse(tokens.clone(), any, language) {
                 // A question's brackets and quotes need not pair up.
-                Err(_) if any => question::plain(&tokens)?.ok_or_else(no_word)?,
+                Err(_) if any => question::plain(&tokens, language)?.ok_or_else(no_word)?,
                 parsed => parsed?,
             }
         };
@@ -80,6 +88,12 @@ impl Query {
             .unwrap_or(usize::MAX);
         Ok(Self {
             expr,
+            supporting: if any {
+                supporting::phrases(&text, language)
+            } else {
+                Vec::new()
+            },
+            languages,
             any,
             by_recency,
             limit,
@@ -108,12 +122,18 @@ pub fn field(key: &str, value: &str) -> Result<Expr> {
 struct Parser<'a> {
     tokens: Peekable<IntoIter<Token<'a>>>,
     any: bool,
+    language: Language,
 }
 
 impl<'a> Parser<'a> {
-    fn parse(tokens: Vec<Token<'a>>, any: bool) -> Result<Expr> {
+    fn parse(tokens: Vec<Token<'a>>, any: bool, language: Language) -> Result<Expr> {
         let tokens = tokens.into_iter().peekable();
-        Self { tokens, any }.group(0)
+        Self {
+            tokens,
+            any,
+            language,
+        }
+        .group(0)
     }
 
     /// Terms side by side, up to the end of the group.
@@ -130,7 +150,7 @@ impl<'a> Parser<'a> {
             return Err(no_word());
         }
         Ok(if self.any {
-            question::any_word(terms)
+            question::any_word(terms, self.language)
         } else {
             Expr::All(terms)
         })

@@ -2,8 +2,9 @@
 
 use std::{fmt, iter};
 
-use crate::index::text::terms::{self, Pattern, Zone};
-use crate::index::text::words;
+use super::word::{Matching, Word};
+use crate::index::text::terms::Zone;
+use crate::index::text::{Language, words};
 
 /// Words that must follow one another, and punctuation that must stand with them.
 #[derive(Clone, PartialEq)]
@@ -12,15 +13,8 @@ pub struct Phrase {
     pub literals: Vec<Literal>,
     /// `None` for anywhere.
     pub zone: Option<Zone>,
-}
-
-#[derive(Clone)]
-pub struct Word {
-    typed: String,
-    /// Folded.
-    surface: String,
-    /// `*` or `~`, if one followed it.
-    wildcard: Option<char>,
+    /// What it counts for in a score, where a word counts 1.
+    pub weight: f32,
 }
 
 /// Text such as `std::fs`. The index holds only its words, so their line is checked for the rest.
@@ -34,12 +28,6 @@ pub struct Literal {
     pub word: u32,
     /// Whether it is only punctuation, which may stand on any line between its neighbours.
     pub is_wordless: bool,
-}
-
-impl PartialEq for Word {
-    fn eq(&self, other: &Self) -> bool {
-        (&self.surface, self.wildcard) == (&other.surface, other.wildcard)
-    }
 }
 
 /// For a message about it.
@@ -57,25 +45,6 @@ impl fmt::Display for Phrase {
             write!(out, "{gap}{}", word.typed)?;
         }
         Ok(())
-    }
-}
-
-impl Word {
-    fn is_unspaced(&self) -> bool {
-        words::is_unspaced(&self.surface)
-    }
-
-    /// The word stands for all that any of these finds.
-    pub fn patterns(&self) -> Vec<Pattern> {
-        let (surface, inflections) = (&self.surface, Pattern::inflections(&self.surface));
-        match self.wildcard {
-            Some('*') => vec![Pattern::Prefix(surface.clone()), inflections],
-            Some(_) => vec![Pattern::typo(surface)],
-            None if terms::is_inflectable(surface) => {
-                vec![inflections, Pattern::Numbered(surface.clone())]
-            }
-            None => vec![inflections],
-        }
     }
 }
 
@@ -148,6 +117,7 @@ impl Phrase {
             words: Vec::new(),
             literals: Vec::new(),
             zone,
+            weight: 1.0,
         };
         stretches.for_each(|stretch| phrase.append(stretch));
         (!phrase.words.is_empty()).then_some(phrase)
@@ -185,17 +155,17 @@ impl Phrase {
                 between => between.is_empty(),
             };
             covered = word.end;
-            let mut surface = String::new();
-            let typed = &text[word];
-            words::surface_into(typed.as_bytes(), &mut surface);
-            self.words.push(Word {
-                typed: typed.into(),
-                surface,
-                wildcard: None,
-            });
+            self.words.push(Word::new(&text[word]));
         }
-        if let Some(last) = self.words[first..].last_mut() {
-            last.wildcard = wildcard.filter(|_| !last.surface.is_empty());
+        if let Some(last) = self.words[first..]
+            .last_mut()
+            .filter(|it| !it.surface.is_empty())
+        {
+            last.matching = match wildcard {
+                Some('*') => Matching::Prefix,
+                Some(_) => Matching::Typo,
+                None => Matching::Inflections,
+            };
         }
         if (!is_prose || covered < text.len()) && wildcard != Some('~') {
             self.literals.push(Literal {
@@ -237,33 +207,34 @@ impl Phrase {
 
     /// Each word by itself. Unspaced text has no words to go by, so it gives pairs of characters.
     fn parts(&self) -> Vec<Self> {
-        let runs = self
-            .words
-            .chunk_by(|a, b| a.is_unspaced() && b.is_unspaced());
-        runs.flat_map(|run| run.windows(run.len().min(2)))
-            .map(Self::of_words)
-            .collect()
+        let of_run = |run: &[Word]| {
+            if run.len() == 1 || Word::is_stop_run(run, Language::ENGLISH) {
+                return vec![Self::of_words(run, 1.0)];
+            }
+            // Most characters are in two pairs.
+            run.windows(2)
+                .map(|pair| Self::of_words(pair, 0.5))
+                .collect()
+        };
+        Word::runs(&self.words).flat_map(of_run).collect()
     }
 
-    fn of_words(words: &[Word]) -> Self {
+    pub fn of_words(words: &[Word], weight: f32) -> Self {
         Self {
             words: words.to_vec(),
             literals: Vec::new(),
             zone: None,
+            weight,
         }
     }
 
-    /// The word, if this is one plain word.
-    pub fn single(&self) -> Option<&str> {
-        match &self.words[..] {
-            [
-                Word {
-                    surface,
-                    wildcard: None,
-                    ..
-                },
-            ] if self.literals.is_empty() => Some(surface),
-            _ => None,
-        }
+    /// Whether it is two neighbours in the unspaced text of a question, which need not be a word.
+    pub fn is_character_pair(&self) -> bool {
+        self.words.len() == 2 && self.words.iter().all(Word::is_unspaced)
+    }
+
+    /// Whether it is just one stop word.
+    pub fn is_stop_word(&self, language: Language) -> bool {
+        self.literals.is_empty() && Word::is_stop_run(&self.words, language)
     }
 }

@@ -1,11 +1,13 @@
 //! Questions in plain language, in which any word is enough and punctuation is only that.
 
+use super::languages::QueryLanguages;
 use super::lex::{self, Token};
 use super::matches::Matches;
 use super::parse::{self, DEFAULT_LIMIT, Expr, Query};
 use super::phrase::Phrase;
-use super::stop_words::is_stop_word;
+use super::supporting;
 use crate::Result;
+use crate::index::text::Language;
 use crate::query::Context;
 
 /// Words after this many are ignored, which bounds the work for a pasted page.
@@ -14,7 +16,7 @@ const MAX_WORDS: usize = 1024;
 impl Query {
     /// The words and filters of a question, and its text without those filters.
     /// All other syntax is text, and so is a filter with a bad value.
-    pub fn from_question(question: &str) -> (Self, String) {
+    pub fn from_question(question: &str, sources: &[Context<'_>]) -> (Self, String) {
         let mut tokens = Vec::new();
         for token in lex::tokens(question) {
             match token {
@@ -24,15 +26,18 @@ impl Query {
                 token => tokens.push(token),
             }
         }
-        let text: Vec<_> = tokens.iter().filter_map(Token::text).collect();
-        let expr = plain(&tokens).ok().flatten();
+        let text = lex::text(&tokens);
+        let languages = QueryLanguages::of(&text, sources);
+        let expr = plain(&tokens, languages.main()).ok().flatten();
         let query = Self {
             expr: expr.unwrap_or(Expr::Any(Vec::new())),
+            supporting: supporting::phrases(&text, languages.main()),
+            languages,
             any: true,
             by_recency: false,
             limit: DEFAULT_LIMIT,
         };
-        (query, text.join(" "))
+        (query, text)
     }
 
     /// By id, whether a file passes the filters of a question, whatever words it has.
@@ -40,7 +45,7 @@ impl Query {
         let mut passes = vec![true; context.snapshot.id_limit()];
         if let Expr::All(parts) = &self.expr {
             for filter in parts.iter().filter(|part| !part.is_words()) {
-                let found = Matches::find(filter, context)?.is_match;
+                let found = Matches::of_expr(filter, self.languages, context)?.is_match;
                 (passes.iter_mut().zip(found)).for_each(|(all, one)| *all &= one);
             }
         }
@@ -49,7 +54,7 @@ impl Query {
 }
 
 /// Reads all tokens but `key:value` as text. `None` if they hold neither a word nor a filter.
-pub fn plain(tokens: &[Token<'_>]) -> Result<Option<Expr>> {
+pub fn plain(tokens: &[Token<'_>], language: Language) -> Result<Option<Expr>> {
     let mut terms = Vec::new();
     for (index, token) in tokens.iter().enumerate() {
         let Token::Pair(key, value) = *token else {
@@ -62,7 +67,7 @@ pub fn plain(tokens: &[Token<'_>]) -> Result<Option<Expr>> {
             _ => field,
         });
     }
-    Ok((!terms.is_empty()).then(|| any_word(terms)))
+    Ok((!terms.is_empty()).then(|| any_word(terms, language)))
 }
 
 /// The words of some text in a question.
@@ -71,9 +76,9 @@ pub fn words(text: &str) -> Vec<Expr> {
 }
 
 /// Makes the words among `terms` a choice. Filters and exclusions still hold.
-pub fn any_word(terms: Vec<Expr>) -> Expr {
+pub fn any_word(terms: Vec<Expr>, language: Language) -> Expr {
     let (mut words, mut required): (Vec<_>, Vec<_>) = terms.into_iter().partition(Expr::is_words);
-    let is_stop = |word: &Expr| matches!(word, Expr::Text(phrase) if phrase.single().is_some_and(is_stop_word));
+    let is_stop = |word: &Expr| matches!(word, Expr::Text(phrase) if phrase.is_stop_word(language));
     if !words.iter().all(is_stop) {
         words.retain(|word| !is_stop(word));
     }

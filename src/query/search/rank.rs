@@ -6,12 +6,12 @@
 use std::cmp::Ordering;
 
 use super::clause::{Clause, Counts, Occurrence};
+use super::languages::QueryLanguages;
 use super::matches::Matches;
 use super::parse::Query;
-use super::stop_words::is_stop_word;
 use crate::Result;
-use crate::index::Entry;
 use crate::index::text::terms::Zone;
+use crate::index::{Entry, Totals};
 use crate::query::Context;
 
 /// How quickly further occurrences stop counting.
@@ -38,6 +38,10 @@ const RERANKED: usize = 100;
 /// With `match:any`, a temporary file with every word must still beat a canonical one with just one.
 const TEMPORARY_FACTOR: f32 = 0.5;
 
+/// What a file in another language counts for in the statistics. If it counted fully, every word of a less common
+/// language would seem rare.
+const FOREIGN_SHARE: f32 = 0.02;
+
 /// A file in the list.
 pub struct Ranked<'a> {
     /// The place of its source among those of the question.
@@ -55,6 +59,8 @@ pub struct Ranking<'a> {
     pub total: usize,
     /// For each source, one for each clause that is worth showing, in the query's order.
     pub evidence: Vec<Vec<Evidence>>,
+    /// The same for the supporting phrases.
+    pub supporting: Vec<Vec<Evidence>>,
 }
 
 /// Where one phrase occurs in the listed files.
@@ -80,27 +86,79 @@ impl Evidence {
 
 struct Statistics<'a> {
     matches: &'a [Matches<'a>],
+    sources: &'a [Context<'a>],
+    languages: QueryLanguages,
+    /// Whether enough files are foreign to bend the statistics.
+    is_mixed: bool,
     files: f32,
     average_length: f32,
+    k1: f32,
 }
 
 impl<'a> Statistics<'a> {
-    fn new(matches: &'a [Matches<'a>], sources: &[Context<'_>]) -> Self {
-        let totals = || sources.iter().map(|context| context.snapshot.totals());
-        let files = totals().map(|totals| totals.files).sum::<u64>() as f32;
-        let words = totals().map(|totals| totals.words).sum::<u64>() as f32;
+    fn new(query: &Query, matches: &'a [Matches<'a>], sources: &'a [Context<'a>]) -> Self {
+        let sum = |of: &dyn Fn(&Totals) -> u64| {
+            let each = sources.iter().map(|context| of(&context.snapshot.totals()));
+            each.sum::<u64>() as f32
+        };
+        let mut languages = query.languages;
+        // A few words that must all match say too little about the language of their files.
+        languages.known = languages.known.filter(|_| query.any);
+        let (mut files, mut words) = (sum(&|it| it.files), sum(&|it| it.words));
+        let language = languages.main();
+        let native_files = sum(&|it| it.files_in[language.number()]);
+        let is_mixed = languages.known.is_some() && native_files < 0.9 * files;
+        if is_mixed {
+            files = discount_foreign(native_files, files);
+            words = discount_foreign(sum(&|it| it.words_in[language.number()]), words);
+        }
         Self {
             matches,
+            sources,
+            languages,
+            is_mixed,
             files,
             average_length: (words / files).max(1.0),
+            k1: languages.k1(K1),
         }
     }
 
     fn idf(&self, clause: &Clause<'_>) -> f32 {
-        let clauses = self.matches.iter().flat_map(|matches| &matches.clauses);
-        let same = clauses.filter(|other| other.phrase == clause.phrase);
-        let having = same.map(|clause| clause.files.len()).sum::<usize>() as f32;
+        let mut having = 0.0;
+        for (matches, context) in self.matches.iter().zip(self.sources) {
+            let Some(same) = matches
+                .scoring()
+                .find(|other| other.phrase == clause.phrase)
+            else {
+                continue;
+            };
+            let all = same.files.len() as f32;
+            having += if self.is_mixed {
+                let files = same
+                    .files
+                    .iter()
+                    .filter_map(|&(id, _)| context.snapshot.by_id(id));
+                let native = files.filter(|file| !self.languages.is_foreign(file));
+                discount_foreign(native.count() as f32, all)
+            } else {
+                all
+            };
+        }
         ((self.files - having + 0.5) / (having + 0.5)).ln_1p()
+    }
+
+    fn saturate(&self, frequency: f32) -> f32 {
+        frequency * (self.k1 + 1.0) / (frequency + self.k1)
+    }
+
+    /// What all of a file's score is multiplied by.
+    fn factor(&self, file: &Entry) -> f32 {
+        let by_kind = if file.class.temporary {
+            TEMPORARY_FACTOR
+        } else {
+            1.0
+        };
+        by_kind * self.languages.factor(file)
     }
 
     fn by_length(&self, count: f32, file: &Entry) -> f32 {
@@ -122,16 +180,8 @@ fn query_tf(clause: &Clause<'_>) -> f32 {
     repeats * (K3 + 1.0) / (repeats + K3)
 }
 
-fn saturate(frequency: f32) -> f32 {
-    frequency * (K1 + 1.0) / (frequency + K1)
-}
-
-fn factor(file: &Entry) -> f32 {
-    if file.class.temporary {
-        TEMPORARY_FACTOR
-    } else {
-        1.0
-    }
+fn discount_foreign(native: f32, all: f32) -> f32 {
+    native + FOREIGN_SHARE * (all - native)
 }
 
 /// The BM25F score of each file that matches in one source.
@@ -147,8 +197,8 @@ fn score<'a>(
     };
     let listed = matches.ids().filter_map(|id| context.snapshot.by_id(id));
     let mut files: Vec<_> = listed.map(unscored).collect();
-    for clause in &matches.clauses {
-        let weight = statistics.idf(clause) * query_tf(clause);
+    for clause in matches.scoring() {
+        let weight = statistics.idf(clause) * clause.phrase.weight * query_tf(clause);
         // Both lists are in the order of ids.
         let having = clause
             .files
@@ -157,7 +207,8 @@ fn score<'a>(
         let mut listed = files.iter_mut();
         for (id, counts) in having {
             if let Some(Ranked { file, score, .. }) = listed.find(|ranked| ranked.file.id == *id) {
-                *score += factor(file) * weight * saturate(statistics.frequency(counts, file));
+                let frequency = statistics.frequency(counts, file);
+                *score += statistics.factor(file) * weight * statistics.saturate(frequency);
             }
         }
     }
@@ -184,7 +235,7 @@ pub fn rank_with<'a>(
         let rest = files.split_off(limit.min(files.len()));
         files.extend(rest.into_iter().filter(&pinned));
     };
-    let statistics = Statistics::new(matches, sources);
+    let statistics = Statistics::new(query, matches, sources);
     let mut files: Vec<_> = (matches.iter().zip(sources))
         .flat_map(|(matches, context)| score(matches, context, &statistics))
         .collect();
@@ -213,7 +264,8 @@ pub fn rank_with<'a>(
     files.sort_unstable_by(order);
 
     let gather = |source| gather_evidence(source, &files, &statistics);
-    let evidence = (0..sources.len()).map(gather).collect::<Result<Vec<_>>>()?;
+    let gathered = (0..sources.len()).map(gather);
+    let (evidence, supporting): (Vec<_>, Vec<_>) = gathered.collect::<Result<_>>()?;
     let best = &mut files[..reranked.min(total)];
     for Ranked {
         source,
@@ -223,10 +275,10 @@ pub fn rank_with<'a>(
     {
         for pair in evidence[*source].windows(2) {
             let closeness = statistics.by_length(closeness(&pair[0], &pair[1], file), file);
-            *score += factor(file)
+            *score += statistics.factor(file)
                 * PROXIMITY_WEIGHT
                 * pair[0].weight.min(pair[1].weight)
-                * saturate(closeness);
+                * statistics.saturate(closeness);
         }
     }
     best.sort_unstable_by(order);
@@ -241,21 +293,23 @@ pub fn rank_with<'a>(
         files,
         total,
         evidence,
+        supporting,
     })
 }
 
+/// That of the query's own phrases, and that of its supporting ones.
 fn gather_evidence(
     source: usize,
     files: &[Ranked<'_>],
     statistics: &Statistics<'_>,
-) -> Result<Vec<Evidence>> {
+) -> Result<(Vec<Evidence>, Vec<Evidence>)> {
     let matches = &statistics.matches[source];
     let mut listed = vec![false; matches.is_match.len()];
     files
         .iter()
         .filter(|ranked| ranked.source == source)
         .for_each(|ranked| listed[ranked.file.id as usize] = true);
-    let is_filler = |clause: &Clause<'_>| clause.phrase.single().is_some_and(is_stop_word);
+    let is_filler = |clause: &Clause<'_>| clause.phrase.is_stop_word(statistics.languages.main());
     let only_filler = matches.clauses.iter().all(is_filler);
     let telling = matches
         .clauses
@@ -263,13 +317,17 @@ fn gather_evidence(
         .filter(|clause| only_filler || !is_filler(clause));
     let gather = |clause: &Clause<'_>| {
         Ok(Evidence {
-            weight: statistics.idf(clause),
+            weight: statistics.idf(clause) * clause.phrase.weight,
             length: clause.phrase.words.len() as u32,
             zone: clause.phrase.zone,
             occurrences: clause.occurrences(&listed)?,
         })
     };
-    telling.map(gather).collect()
+    let supporting = matches.supporting.iter().map(gather);
+    Ok((
+        telling.map(gather).collect::<Result<_>>()?,
+        supporting.collect::<Result<_>>()?,
+    ))
 }
 
 /// How often `second` stands near `first`: directly after it counts 1, and further away less.
