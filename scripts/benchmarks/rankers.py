@@ -9,7 +9,8 @@ import re
 import sqlite3
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -25,8 +26,11 @@ TOKENS_PER_DOCUMENT = 600
 class Workfs:
     """A directory that holds some collections, each in a subdirectory, and a binary that searches it."""
 
-    def __init__(self, binary: str, collections: dict[str, Collection], scratch: Path) -> None:
-        self.binary, self.scratch, self.source = binary, scratch, scratch / "source"
+    def __init__(self, binary: str, collections: dict[str, Collection], scratch: Path, data: Path | None) -> None:
+        """`data` is a data directory that holds the model."""
+        self.binary, self.source = binary, scratch / "source"
+        homes = {"CACHE": scratch / "cache", "STATE": scratch / "state", "DATA": data or scratch}
+        self.env = os.environ | {f"XDG_{name}_HOME": str(home) for name, home in homes.items()}
         self.documents: dict[str, tuple[str, str]] = {}
         for place, (name, collection) in enumerate(collections.items()):
             (self.source / f"_{place}").mkdir(parents=True)
@@ -36,12 +40,20 @@ class Workfs:
                 (self.source / path).write_text(f"# {title}\n\n{text}" if title else text)
                 self.documents[path] = (name, id_)
 
-    def run(self, command: str, *arguments: str, model: Path | None = None) -> str:
-        """`model` is the data directory that holds one."""
-        homes = {"CACHE": self.scratch / "cache", "STATE": self.scratch / "state", "DATA": model or self.scratch}
-        env = os.environ | {f"XDG_{name}_HOME": str(home) for name, home in homes.items()}
+    @contextmanager
+    def indexed(self) -> Iterator[Workfs]:
+        """A mount only makes the questions quicker, so it may fail."""
+        self.run("index")
+        mounted = subprocess.run([self.binary, "mount", self.source], env=self.env, check=False).returncode == 0
+        try:
+            yield self
+        finally:
+            if mounted:
+                subprocess.run([self.binary, "unmount", self.source], env=self.env, check=True)
+
+    def run(self, command: str, *arguments: str) -> str:
         line = [self.binary, command, "-C", str(self.source), *arguments]
-        ran = subprocess.run(line, env=env, capture_output=True, text=True, check=False)
+        ran = subprocess.run(line, env=self.env, capture_output=True, text=True, check=False)
         # A refused question counts as a miss, but a ranking that lacks its vectors must not count at all.
         if (ran.returncode not in (0, 1) and "bad query" not in ran.stderr) or "incomplete" in ran.stderr:
             sys.exit(f"{line}: {ran.stderr}")
@@ -58,14 +70,14 @@ class Workfs:
     def search(self, name: str, depth: int) -> Search:
         return lambda question: self.rows(name, self.run("search", "--any", "--json", f"-n{depth}", "--", question))
 
-    def ask(self, name: str, depth: int, model: Path | None) -> Search:
+    def ask(self, name: str, depth: int) -> Search:
         options = ("--json", "--budget", str(depth * TOKENS_PER_DOCUMENT))
-        return lambda question: self.rows(name, self.run("ask", *options, "--", question, model=model))
+        return lambda question: self.rows(name, self.run("ask", *options, "--", question))
 
-    def answer(self, name: str, model: Path | None) -> Search:
+    def answer(self, name: str) -> Search:
         """The documents of which an answer shows a passage, within the default budget."""
         heading = re.compile(r"^## .*(_\d+/_\d+\.\w+):\d", re.MULTILINE)
-        return lambda question: self.ids(name, heading.findall(self.run("ask", "--", question, model=model)))
+        return lambda question: self.ids(name, heading.findall(self.run("ask", "--", question)))
 
 
 def has_ask(binary: str) -> bool:

@@ -29,6 +29,7 @@ import random
 import statistics
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -52,14 +53,16 @@ class Setup:
     asks: dict[str, Path | None]
     layouts: list[str]
 
-    def sources(self, collections: dict[str, Collection]) -> Iterator[tuple[str, str, Workfs]]:
-        """Each layout and collection, with an indexed directory that holds it so."""
+    def sources(self, collections: dict[str, Collection]) -> Iterator[tuple[str, str, list[Workfs]]]:
+        """Each layout and collection, with a directory that holds it so: without the model, and with it."""
         for layout in self.layouts:
             for group in [collections] if layout == "together" else [{k: v} for k, v in collections.items()]:
-                with tempfile.TemporaryDirectory() as scratch:
-                    workfs = Workfs(self.binary, group, Path(scratch))
-                    workfs.run("index", model=self.asks.get("ask, model"))
-                    yield from ((layout, name, workfs) for name in group)
+                with ExitStack() as stack:
+                    variants = []
+                    for data in self.asks.values() or [None]:
+                        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+                        variants.append(stack.enter_context(Workfs(self.binary, group, scratch, data).indexed()))
+                    yield from ((layout, name, variants) for name in group)
 
 
 def scores(collection: Collection, search: Search, metric: Metric) -> list[float]:
@@ -113,10 +116,10 @@ def report_collections(setup: Setup, collections: dict[str, Collection]) -> None
     ours = ["search", *setup.asks]
     header("nDCG@10", "Layout", "Queries", *ours, "FTS5", "tantivy")
     leads, budgets = [], []
-    for layout, name, workfs in setup.sources(collections):
-        collection = collections[name]
+    for layout, name, variants in setup.sources(collections):
+        collection, workfs, asking = collections[name], variants[0], variants[: len(setup.asks)]
         depth = len(workfs.documents) if collection.only_judged else DEPTH
-        searches = [workfs.search(name, depth), *(workfs.ask(name, depth, model) for model in setup.asks.values())]
+        searches = [workfs.search(name, depth), *(it.ask(name, depth) for it in asking)]
         measured = [scores(collection, search, ndcg) for search in searches]
         # The peers get the same documents, under the same ids.
         ids = workfs.ids(name, workfs.documents)
@@ -127,7 +130,7 @@ def report_collections(setup: Setup, collections: dict[str, Collection]) -> None
         leads.append([name, layout, *(lead(it, max(peers, key=sum)) for it in measured)])
         # Graded ratings make nearly every document somewhat relevant.
         if setup.asks and not collection.only_judged:
-            answers = (workfs.answer(name, model) for model in setup.asks.values())
+            answers = (it.answer(name) for it in asking)
             budgets.append([name, layout, *(percent(scores(collection, it, any_relevant)) for it in answers)])
     for titles, rows in (
         (("Answer within the budget", "Layout", *setup.asks), budgets),
@@ -142,11 +145,11 @@ def report_collections(setup: Setup, collections: dict[str, Collection]) -> None
 def report_languages(setup: Setup, languages: dict[str, Collection]) -> None:
     asks = (f"{ask}: {measure}" for ask in setup.asks for measure in ("first", "within the budget"))
     header("XQuAD", "Layout", "Queries", "search: first", *asks)
-    for layout, name, workfs in setup.sources(languages):
+    for layout, name, variants in setup.sources(languages):
         collection = languages[name]
-        cells = [percent(scores(collection, workfs.search(name, 1), first_relevant))]
-        for model in setup.asks.values():
-            answer = cache(workfs.answer(name, model))
+        cells = [percent(scores(collection, variants[0].search(name, 1), first_relevant))]
+        for workfs in variants[: len(setup.asks)]:
+            answer = cache(workfs.answer(name))
             cells += [percent(scores(collection, answer, metric)) for metric in (first_relevant, any_relevant)]
         row(name, layout, len(collection.queries), *cells)
 
