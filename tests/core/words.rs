@@ -1,7 +1,7 @@
 //! Text and questions as people write them.
 
-use workfs::Cancel;
-use workfs::query::{Format, Request, Style};
+use workfs::render::{Format, Style};
+use workfs::{Cancel, Request};
 
 use crate::fixture::{Fixture, search};
 
