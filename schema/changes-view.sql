@@ -5,6 +5,5 @@ SELECT id,
        kind, path, old_path,
        nullif(lower(hex(before)), '') AS before_sha256,
        nullif(lower(hex(after)), '') AS after_sha256,
-       iif(uid IS NULL, 'outside', 'mount') AS origin,
-       program, pid, uid, actor, time_ns
+       origin, program, pid, uid, actor, time_ns
 FROM journal.history;

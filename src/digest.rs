@@ -2,6 +2,7 @@
 
 use std::{fmt, io};
 
+use rusqlite::types::{Assign, FromSql, FromSqlResult, ToSql, ValueRef};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha2::{Digest as _, Sha256};
 
@@ -60,6 +61,19 @@ impl<'de> Deserialize<'de> for Digest {
         }
 
         deserializer.deserialize_str(Hex)
+    }
+}
+
+/// A digest is a blob of 32 bytes.
+impl ToSql for Digest {
+    fn to_sql(&self, place: Assign) -> rusqlite::Result<()> {
+        self.0.to_sql(place)
+    }
+}
+
+impl FromSql for Digest {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        <[u8; 32]>::column_result(value).map(Self)
     }
 }
 

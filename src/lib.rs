@@ -59,12 +59,13 @@ pub mod archive;
 #[doc(hidden)]
 pub mod meaning;
 
-mod journal;
 pub mod source;
 mod watch;
 
 #[doc(hidden)]
 pub mod index;
+
+pub mod history;
 
 pub mod engine;
 

@@ -28,7 +28,11 @@ impl Request {
         out: &mut dyn Write,
         cancel: &Cancel,
     ) -> Result<Outcome> {
-        if let Question::Index { rebuild: true } = self.question {
+        if let Question::History(question) = &self.question {
+            let answer = query::history::answer(question, &engines[0], cancel)?;
+            return render::write(answer, &self.style, out);
+        }
+        if self.question.rebuilds() {
             engines.iter().for_each(|engine| engine.rebuild());
         }
         let mut out = Tracked {

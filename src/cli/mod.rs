@@ -2,6 +2,7 @@
 
 mod archive;
 mod ask;
+mod history;
 mod manual;
 mod model;
 mod mount;
@@ -44,6 +45,8 @@ enum Command {
     Model(model::Command),
     #[command(flatten)]
     Report(report::Command),
+    #[command(flatten)]
+    History(history::Command),
     #[command(flatten)]
     Workspace(workspace::Command),
     #[command(flatten)]
@@ -107,6 +110,7 @@ fn run(command: Command) -> Result<Exit> {
         Command::Query(command) => command.run(),
         Command::Model(command) => command.run(),
         Command::Report(command) => command.run(),
+        Command::History(command) => command.run(),
         Command::Workspace(command) => command.run(),
         Command::Archive(command) => command.run(),
         Command::Manual(command) => command.run(),

@@ -11,6 +11,7 @@ use super::ask::text_format;
 use super::target::{SourceArg, Target};
 use super::{Exit, count, say};
 use crate::engine::{MeaningStatus, Status};
+use crate::query::history::HistoryQuestion;
 use crate::query::{Ask, Grep, Question, Search, gaps};
 use crate::render::Format;
 use crate::source::Source;
@@ -69,6 +70,9 @@ pub enum Command {
         /// Match whole words only
         #[arg(short, long)]
         word_regexp: bool,
+        /// Find lines that past versions had, and their files have no more
+        #[arg(long)]
+        history: bool,
         #[command(flatten)]
         listing: Listing,
     },
@@ -164,6 +168,7 @@ impl Command {
                 ignore_case,
                 fixed_strings: fixed,
                 word_regexp: word,
+                history,
                 paths,
                 listing,
                 ..
@@ -180,7 +185,11 @@ impl Command {
                     word,
                     paths,
                 };
-                target.print(Question::Grep(grep), listing.format())
+                let question = match history {
+                    true => Question::History(HistoryQuestion::Grep(grep)),
+                    false => Question::Grep(grep),
+                };
+                target.print(question, listing.format())
             }
             Self::Index { rebuild, source } => update(&source.resolve()?, rebuild),
             Self::Clean { source } => clean(source),

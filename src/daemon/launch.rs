@@ -28,6 +28,7 @@ pub fn launch(request: &MountRequest) -> Result<(Started, Option<ChildStdin>)> {
         ("--read-only", request.options.read_only),
         ("--allow-other", request.options.allow_other),
         ("--strict", request.options.strict),
+        ("--no-history", request.options.no_history),
         ("-onoexec", request.options.no_exec),
     ];
     let mut child = Command::new(std::env::current_exe()?)

@@ -18,6 +18,9 @@ pub struct Options {
     pub allow_other: bool,
     pub strict: bool,
     pub no_exec: bool,
+    /// Only the journal is kept, and no contents.
+    #[serde(default)]
+    pub no_history: bool,
     /// It goes with its last lease, and its mount point with it.
     pub temporary: bool,
 }

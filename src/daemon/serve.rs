@@ -74,6 +74,9 @@ impl Daemon {
         }
         service::take_over(&address);
         let engine = Engine::start(source, engine::Mode::Live);
+        if let Some(history) = engine.history() {
+            history.begin_mount(!request.options.no_history, plan.mode == Mode::Full);
+        }
         let server = Server::new(Role::Mount);
         server.add(address.clone(), engine.clone());
         server.listen(&address)?;

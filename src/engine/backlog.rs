@@ -1,16 +1,14 @@
 //! What has changed since the last round, and when is the next one due?
 
-use std::iter;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
 use crate::RelPath;
 use crate::index::tool_directory;
-use crate::journal::Writer;
 
-/// With nobody asking, a round waits for this long a pause. An editor's save, by a temporary file
-/// and a rename, is then one change, and a burst of writes has the processor to itself.
+/// With nobody asking, a round waits for this long a pause. A burst of writes then has the
+/// processor to itself.
 const QUIET: Duration = Duration::from_millis(50);
 
 /// How long it waits for such a pause.
@@ -24,19 +22,16 @@ const MAX_PATHS: usize = 200_000;
 pub struct Backlog {
     /// With whether each was written to.
     pub dirty: FxHashMap<RelPath, bool>,
-    writers: FxHashMap<RelPath, Writer>,
     /// Somebody is waiting.
     pub demanded: bool,
     pub rebuild: bool,
-    /// Somebody may have seen the journal, so what it holds is final.
-    pub history_was_read: bool,
     /// When the first and the last change were noted.
     span: Option<(Instant, Instant)>,
 }
 
 impl Backlog {
     /// Notes a change, and returns whether it is the first.
-    pub fn note(&mut self, path: &RelPath, written: bool, writer: Option<Writer>) -> bool {
+    pub fn note(&mut self, path: &RelPath, written: bool) -> bool {
         if path
             .names()
             .rev()
@@ -47,8 +42,6 @@ impl Backlog {
         }
         if self.dirty.len() < MAX_PATHS {
             *self.dirty.entry(path.clone()).or_default() |= written;
-            self.writers
-                .extend(writer.map(|writer| (path.clone(), writer)));
         } else {
             self.add_all();
         }
@@ -61,13 +54,6 @@ impl Backlog {
     /// Has the next round look at everything.
     pub fn add_all(&mut self) {
         self.dirty.entry(RelPath::root()).or_default();
-    }
-
-    /// The paths that were written to, created, renamed or removed.
-    pub fn written(&self) -> impl Iterator<Item = &RelPath> {
-        self.dirty
-            .iter()
-            .filter_map(|(path, written)| written.then_some(path))
     }
 
     pub fn has_all(&self) -> bool {
@@ -96,16 +82,5 @@ impl Backlog {
     pub fn due(&self) -> Option<Instant> {
         self.span
             .map(|(first, last)| (last + QUIET).min(first + PATIENCE))
-    }
-
-    /// Who changed `path`, or else moved or removed a directory above it.
-    pub fn writer_of(&self, path: &RelPath) -> Option<Writer> {
-        if self.writers.is_empty() {
-            return None;
-        }
-        // A path with an event of its own did not just move with its directory.
-        let nearest = iter::successors(Some(path.clone()), RelPath::parent)
-            .find(|at| self.dirty.contains_key(at));
-        self.writers.get(&nearest?).cloned()
     }
 }

@@ -6,12 +6,10 @@
 mod backlog;
 mod embedding;
 mod memory;
-mod provenance;
 mod status;
 mod worker;
 
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -24,8 +22,8 @@ pub(crate) use memory::{limit_hoarding, release_memory};
 pub use status::{IndexState, Status};
 pub(crate) use worker::without_panic;
 
+use crate::history::{Hints, History, Journal, Thoroughness, Writer};
 use crate::index::{Progress, Snapshot};
-use crate::journal::Writer;
 use crate::source::Source;
 use crate::watch::{Change, Watcher};
 use crate::{Cancel, Error, RelPath, Result};
@@ -53,16 +51,14 @@ struct Shared {
     source: Arc<Source>,
     mode: Mode,
     /// `None` where nothing is to be watched.
-    watcher: Option<Result<Watcher>>,
+    watcher: Option<Result<Arc<Watcher>>>,
     desk: Arc<Desk>,
     embedder: Embedder,
     progress: Progress,
     closing: Cancel,
-    open_writers: OnceLock<Box<OpenWriters>>,
+    /// `None` for an archive.
+    history: Option<History>,
 }
-
-/// Says who has a file open for writing.
-type OpenWriters = dyn Fn(&RelPath) -> Option<Writer> + Send + Sync;
 
 #[derive(Default)]
 struct Desk {
@@ -82,13 +78,11 @@ struct State {
     compacting: bool,
     /// Directories without a watch, which every query has to look at again.
     unwatched: Vec<(RelPath, Error)>,
-    /// `None` for an archive, and before the first round.
-    journal: Option<Result<PathBuf>>,
 }
 
 impl Desk {
-    fn note(&self, path: &RelPath, written: bool, writer: Option<Writer>) {
-        if self.state.lock().backlog.note(path, written, writer) {
+    fn note(&self, path: &RelPath, written: bool) {
+        if self.state.lock().backlog.note(path, written) {
             self.work_arrived.notify_one();
         }
     }
@@ -115,18 +109,23 @@ impl Engine {
     /// Returns at once. Whatever goes wrong later is told by queries and by [`Engine::status`].
     pub fn start(source: Arc<Source>, mode: Mode) -> Arc<Self> {
         let desk = Arc::new(Desk::default());
-        let watcher = source
-            .watched_dir()
-            .filter(|_| mode == Mode::Live)
-            .map(|dir| {
-                let desk = desk.clone();
-                desk.state.lock().backlog.demand_all();
-                Watcher::new(dir.clone(), move |change| match change {
-                    Change::Content(path) | Change::Name(path) => desk.note(&path, true, None),
-                    Change::Metadata(path) => desk.note(&path, false, None),
-                    Change::Lost => desk.note(&RelPath::root(), false, None),
-                })
-            });
+        let hints = Arc::new(Hints::default());
+        let watched = source.watched_dir().filter(|_| mode == Mode::Live);
+        let watcher = watched.map(|dir| {
+            let (desk, hints) = (desk.clone(), hints.clone());
+            desk.state.lock().backlog.demand_all();
+            let on_change = move |change| {
+                let (path, written) = match change {
+                    Change::Content(path) | Change::Name(path) => (path, true),
+                    Change::Metadata(path) => (path, false),
+                    Change::Lost => (RelPath::root(), false),
+                };
+                hints.note(&path, written);
+                desk.note(&path, written);
+            };
+            Watcher::new(dir.clone(), on_change).map(Arc::new)
+        });
+        let history = History::start(&source, watcher.clone().and_then(Result::ok), hints);
         let shared = Arc::new(Shared {
             source,
             mode,
@@ -135,7 +134,7 @@ impl Engine {
             embedder: Embedder::default(),
             progress: Progress::default(),
             closing: Cancel::default(),
-            open_writers: OnceLock::new(),
+            history,
         });
         if mode == Mode::Live {
             embedding::spawn(shared.clone());
@@ -149,33 +148,61 @@ impl Engine {
         &self.shared.source
     }
 
-    /// Says who changed `path` through a mount. It never waits for the indexer.
-    pub fn touched(&self, path: &RelPath, writer: Option<Writer>) {
-        self.shared.desk.note(path, true, writer);
+    /// The source's history, which an archive has not.
+    pub fn history(&self) -> Option<&History> {
+        self.shared.history.as_ref()
     }
 
-    /// Gives the engine someone to ask about a change for which [`Engine::touched`] named nobody.
-    pub fn ask_for_writers(
+    /// The journal with every change that was complete before the call. It needs no index.
+    pub fn journal(
         &self,
-        ask: impl Fn(&RelPath) -> Option<Writer> + Send + Sync + 'static,
-    ) {
-        self.shared.open_writers.get_or_init(|| Box::new(ask));
+        thoroughness: Thoroughness,
+        cancel: &Cancel,
+    ) -> Result<Option<Arc<Journal>>> {
+        self.shared.source.check_in_place()?;
+        let journal = self.history().map(|it| it.journal(thoroughness, cancel));
+        journal.transpose()
+    }
+
+    /// Runs `change`, by which `writer` alters `path` through a mount. It never waits for the
+    /// indexer or the history.
+    pub fn write_as<T, E>(
+        &self,
+        path: &RelPath,
+        writer: &Writer,
+        change: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let result = match self.history() {
+            Some(history) => history.credit(path, writer, change),
+            None => change(),
+        }?;
+        self.shared.desk.note(path, true);
+        Ok(result)
     }
 
     /// A snapshot that shows every change that was complete before the call.
     pub fn fresh(&self, cancel: &Cancel) -> Result<Arc<Snapshot>> {
         let Shared {
-            source,
-            watcher,
-            desk,
-            closing,
-            ..
+            source, watcher, ..
         } = &*self.shared;
         source.check_in_place()?;
         let watched = watcher
             .as_ref()
             .is_none_or(|watcher| watcher.as_ref().is_ok_and(|it| it.barrier().is_ok()));
+        match self.history() {
+            Some(history) => history.while_catching_up(|| self.await_round(watched, cancel)),
+            None => self.await_round(watched, cancel),
+        }
+    }
 
+    /// Waits for the round that covers what is dirty, or everything if nothing is `watched`.
+    fn await_round(&self, watched: bool, cancel: &Cancel) -> Result<Arc<Snapshot>> {
+        let Shared {
+            watcher,
+            desk,
+            closing,
+            ..
+        } = &*self.shared;
         let mut guard = desk.state.lock();
         let state = &mut *guard;
         let in_round = state.rounds_begun > state.rounds_ended;
@@ -188,9 +215,7 @@ impl Engine {
             Some(Ok(snapshot)) if !state.compacting && !snapshot.is_intact() => {
                 state.backlog.demand_rebuild()
             }
-            Some(Ok(_)) if !state.unwatched.is_empty() || matches!(state.journal, Some(Err(_))) => {
-                state.backlog.demand()
-            }
+            Some(Ok(_)) if !state.unwatched.is_empty() => state.backlog.demand(),
             Some(Ok(_)) => {}
         }
         let mut awaited = state.rounds_begun;
@@ -220,13 +245,6 @@ impl Engine {
         self.shared.desk.work_arrived.notify_one();
     }
 
-    /// The change journal, which an archive has not. Fails while it cannot be kept up to date.
-    pub fn journal_path(&self) -> Result<Option<PathBuf>> {
-        let mut state = self.shared.desk.state.lock();
-        state.backlog.history_was_read = true;
-        state.journal.clone().transpose()
-    }
-
     /// Records the changes that are still pending, and returns once the index is closed.
     pub fn close(&self) {
         let Some(worker) = self.worker.lock().take() else {
@@ -240,7 +258,7 @@ impl Engine {
         } = &*self.shared;
         let is_built = matches!(desk.state.lock().outcome, Some(Ok(_)));
         if is_built && watcher.is_some() {
-            // Who wrote the last changes is known only now.
+            // The next start then finds the index up to date.
             let _ = self.fresh(&Cancel::default());
         }
         self.shared.embedder.close();
@@ -249,6 +267,7 @@ impl Engine {
         desk.work_arrived.notify_one();
         drop(state);
         let _ = worker.join();
+        self.history().inspect(|history| history.close());
     }
 }
 

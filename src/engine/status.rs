@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use serde::{Deserialize, Serialize};
 
 use super::{Engine, MeaningStatus};
+use crate::history::{History, HistoryStatus};
 
 /// Whether queries are answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +47,8 @@ pub struct Status {
     pub index_bytes: u64,
     /// How much can be ranked by meaning; `None` without the model.
     pub meaning: Option<MeaningStatus>,
+    /// How far contents are kept; `None` for an archive.
+    pub history: Option<HistoryStatus>,
     /// Why the state is degraded, why changes are not being recorded, or why nothing is embedded.
     pub error: Option<String>,
 }
@@ -96,8 +99,9 @@ impl Engine {
             built: snapshot.is_some(),
             index_bytes: snapshot.map_or(0, |snapshot| snapshot.bytes_on_disk()),
             meaning,
+            history: self.history().map(History::status),
             error: failure
-                .or_else(|| state.journal.clone()?.err())
+                .or_else(|| self.history()?.failure())
                 .or_else(|| self.embedding_failure())
                 .map(|error| error.to_string()),
         }

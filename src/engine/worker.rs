@@ -7,7 +7,6 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::backlog::Backlog;
-use super::provenance::Recorder;
 use super::{Mode, Shared, memory};
 use crate::index::{Index, Round, Snapshot};
 use crate::{Error, ErrorKind, RelPath, Result};
@@ -42,7 +41,6 @@ enum Task {
 struct Worker {
     shared: Arc<Shared>,
     index: Option<Index>,
-    recorder: Recorder,
     last_round: Instant,
     rest_until: Instant,
     merges_resume: Instant,
@@ -52,11 +50,9 @@ struct Worker {
 pub fn spawn(shared: Arc<Shared>) -> JoinHandle<()> {
     let now = Instant::now();
     let run = move || {
-        let recorder = Recorder::new(shared.clone());
         Worker {
             shared,
             index: None,
-            recorder,
             last_round: now,
             rest_until: now,
             merges_resume: now,
@@ -154,7 +150,6 @@ impl Worker {
         shared.progress.total.store(0, Ordering::Relaxed);
         state.outcome = Some(outcome);
         state.unwatched = unwatched;
-        state.journal = self.recorder.path().transpose();
         state.rounds_ended += 1;
         shared.desk.round_ended.notify_all();
         drop(state);
@@ -218,7 +213,6 @@ impl Worker {
             Some(index) => index,
             closed => {
                 backlog.add_all();
-                self.recorder.forget();
                 closed.insert(Index::open(
                     shared.source.clone(),
                     shared.mode == Mode::Once,
@@ -241,7 +235,11 @@ impl Worker {
             progress: &shared.progress,
             cancel: &shared.closing,
         })?;
-        self.recorder.record(index.snapshot(), changed, backlog);
+        if let Some(history) = &shared.history {
+            // A sweep, a command or a hard link can show changes for which there was no event.
+            let is_news = |path: &&RelPath| !backlog.dirty.contains_key(*path);
+            history.note_found(changed.iter().filter(is_news));
+        }
         Ok(Arc::new(index.snapshot().clone()))
     }
 

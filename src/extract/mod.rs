@@ -2,6 +2,7 @@
 //!
 //! Nothing here fails: what cannot be understood is passed over, and the rest is still read.
 
+mod confidential;
 pub mod conversation;
 mod escapes;
 mod facts;
@@ -12,6 +13,7 @@ pub mod passages;
 pub mod secrets;
 mod text;
 
+pub use confidential::{has_private_key, is_confidential_name};
 pub use escapes::{PAD, unpadded};
 pub use facts::{Facts, Section, Task, is_skill, number};
 pub use format::{Block, FactReader, FileFormat, Location, Message, Role};

@@ -314,7 +314,7 @@ pub fn is_git_file(path: &RelPath) -> bool {
 }
 
 /// `.env`, `.env.local`, `.envrc`, `prod.env` and their backups, but not the templates for them.
-fn is_env_file(name: &[u8]) -> bool {
+pub(super) fn is_env_file(name: &[u8]) -> bool {
     let is_template = ["example", "sample", "template"]
         .iter()
         .any(|word| name.contains_str(word));

@@ -32,9 +32,10 @@ pub use home::{Cleaned, clean};
 pub use passages::{Outline, Part, Passage, Passages};
 use read::{Job, Product, Reading};
 pub use readers::CatalogFile;
-use scan::{Scan, Seen};
-use skip::Rules;
+use scan::Seen;
+pub(crate) use scan::{Scan, is_gone};
 pub use skip::tool_directory;
+pub(crate) use skip::{Rules, is_marker};
 pub use snapshot::{Owner, Shard, Snapshot, Text, Totals};
 use text::Segment;
 

@@ -1,6 +1,7 @@
 //! What is at this path under `indexes/`? It knows nothing of FUSE, or of the kind of its source.
 
 mod content;
+mod history;
 mod questions;
 mod real;
 mod recent;
@@ -13,12 +14,16 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 pub use content::Content;
+pub use history::Kept;
 use recent::Recent;
 use results::Results;
 use routes::Target;
 
 use crate::engine::Engine;
+use crate::history::Versions;
 use crate::query::reports::{Report, View};
 use crate::query::{self, Context, Question};
 use crate::render::{self, Format, Style};
@@ -41,6 +46,8 @@ pub enum Node {
     Rendered(Content),
     /// A file or symlink of the source, to be shown read-only.
     Source(RelPath, Meta),
+    /// A file or directory of the past.
+    Kept(Kept),
 }
 
 impl Node {
@@ -58,6 +65,7 @@ pub struct Projection {
     server: Option<Arc<Server>>,
     renderings: Recent<RelPath, Content>,
     searches: Recent<String, Arc<Results>>,
+    versions: Mutex<Option<Arc<Versions>>>,
 }
 
 impl Projection {
@@ -69,6 +77,7 @@ impl Projection {
             server: None,
             renderings: Recent::new(Content::is_large),
             searches: Recent::new(|_| false),
+            versions: Mutex::default(),
         }
     }
 
@@ -140,6 +149,14 @@ impl Visit<'_> {
         query::with_fresh(&self.projection.engines, self.cancel, work)
     }
 
+    fn style(&self, format: Format) -> Style {
+        Style {
+            format,
+            roots: self.projection.shown_roots.clone(),
+            cwd: None,
+        }
+    }
+
     /// The virtual file that holds a fresh answer.
     fn answer(&self, question: &Question, format: Format) -> Result<Node> {
         self.with_fresh(|sources| self.render(question, format, sources))
@@ -148,11 +165,7 @@ impl Visit<'_> {
     /// The virtual file that holds the answer from `sources`.
     fn render(&self, question: &Question, format: Format, sources: &[Context<'_>]) -> Result<Node> {
         let render = || {
-            let style = Style {
-                format,
-                roots: self.projection.shown_roots.clone(),
-                cwd: None,
-            };
+            let style = self.style(format);
             let answer = query::answer(question, sources)?;
             Content::render(size_limit(question), |out| {
                 render::write(answer, &style, out).map(drop)

@@ -1,6 +1,6 @@
 //! Every path under `indexes/`. Lookups and listings both come from this table.
 
-use super::{Listing, Node, Visit, questions, real, reports, requests, results};
+use super::{Listing, Node, Visit, history, questions, real, reports, requests, results};
 use crate::service::REQUESTS;
 use crate::tree::Kind;
 use crate::{RelPath, Result};
@@ -37,14 +37,17 @@ static ROUTES: &[Route] = &[
     unlisted(dir(REQUESTS, requests::lookup, no_entries)),
     dir("about", reports::about, no_entries),
     dir("ask", questions::ask, no_entries),
+    dir("at", history::at, history::list_at),
     unlisted(file("catalog.sqlite", reports::catalog)),
     unlisted(dir(
         "conversations",
         reports::conversation,
         reports::list_conversations,
     )),
+    dir("diff", history::diff, no_entries),
     dir("grep", questions::grep, no_entries),
     file("health.json", reports::health),
+    dir("history", history::version, history::list_versions),
     dir("hits", questions::hits, no_entries),
     dir("json", questions::json, no_entries),
     dir("search", results::lookup, results::list),

@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::ops::Range;
 
-use super::reports::{About, Change, Table, Transcript};
+use super::history::HistoryAnswer;
+use super::reports::{About, Table, Transcript};
 use super::{Context, ask, grep, search};
 use crate::RelPath;
 use crate::engine::Status;
@@ -30,8 +31,8 @@ pub enum Payload<'a> {
     Table(Table),
     /// All that is known of one file.
     About(Box<About>),
-    /// Rows of the journal, newest first.
-    Changes(Vec<Change>),
+    /// Something about the past.
+    History(HistoryAnswer),
     /// A conversation.
     Transcript(Transcript<'a>),
     /// A file with a format of its own.

@@ -5,6 +5,7 @@ pub mod ask;
 mod context;
 pub(crate) mod gaps;
 pub mod grep;
+pub mod history;
 mod question;
 pub mod reports;
 pub mod search;
@@ -23,6 +24,16 @@ pub fn answer<'a>(question: &Question, sources: &'a [Context<'a>]) -> Result<Ans
         Question::Search(search) => Payload::Search(search::run(search, sources, &mut notes)?),
         Question::Grep(grep) => Payload::Grep(Box::new(grep::run(grep, sources, &mut notes)?)),
         Question::Report(report) => reports::run(report, sources, &mut notes)?,
+        Question::History(question) => {
+            return history::answer(question, sources[0].engine, sources[0].cancel);
+        }
+        Question::Purge => {
+            let source = &sources[0];
+            source
+                .engine
+                .forget_vectors(source.snapshot, source.facts)?;
+            Payload::Status(source.engine.status())
+        }
         Question::Index { .. } => {
             for Context {
                 engine,

@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::history::HistoryQuestion;
 use super::reports::Report;
 use crate::RelPath;
+use crate::history::Thoroughness;
 
 /// What can be asked of an index.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,6 +18,10 @@ pub enum Question {
     Grep(Grep),
     /// SQL, a view or the like.
     Report(Report),
+    /// Something about the past.
+    History(HistoryQuestion),
+    /// Erases from the cache all that no present file holds, and answers with the engine's status.
+    Purge,
     /// Brings the index and the vectors up to date, and answers with the engine's status.
     Index {
         /// Throws the index away first.
@@ -35,7 +41,16 @@ pub struct Ask {
 impl Question {
     /// Whether answering changes nothing but what any question may change in the cache.
     pub fn is_read_only(&self) -> bool {
-        !matches!(self, Self::Index { rebuild: true })
+        let keeps_contents = matches!(
+            self,
+            Self::History(HistoryQuestion::Summary(Thoroughness::Keep))
+        );
+        !keeps_contents && !self.rebuilds()
+    }
+
+    /// Whether the index is thrown away first.
+    pub fn rebuilds(&self) -> bool {
+        matches!(self, Self::Index { rebuild: true } | Self::Purge)
     }
 }
 

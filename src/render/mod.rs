@@ -2,8 +2,8 @@
 
 mod about;
 mod ask;
-mod changes;
 mod grep;
+mod history;
 mod hit;
 mod output;
 mod search;
@@ -71,9 +71,7 @@ pub fn write(mut answer: Answer<'_>, style: &Style, out: &mut dyn Write) -> Resu
         Payload::Lines(lines) => hit::write_list(&lines, &mut out)?,
         Payload::Table(table) => table::write(&table, &mut out)?,
         Payload::About(about) => about::write(&about, &mut out)?,
-        Payload::Changes(changes) => {
-            (changes.iter()).try_for_each(|change| changes::write(change, &mut out))?
-        }
+        Payload::History(answer) => found = history::write(&answer, &mut out)?,
         Payload::Transcript(transcript) => transcript::write(&transcript, &mut out)?,
         Payload::File(mut file) => _ = io::copy(&mut file, &mut out)?,
         Payload::Status(status) => serde_json::to_writer(&mut out, &status)?,

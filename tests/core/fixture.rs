@@ -70,12 +70,14 @@ impl Fixture {
 
 impl Drop for Fixture {
     fn drop(&mut self) {
-        let journal = self.engine.journal_path();
+        let journal = self
+            .engine
+            .journal(workfs::history::Thoroughness::Changes, &Cancel::default());
         self.engine.close();
         let own = self.engine.source().key();
         let _ = workfs::index::clean(|key, _| key == own);
         if let Ok(Some(journal)) = journal {
-            let _ = fs::remove_file(journal);
+            let _ = fs::remove_file(journal.path());
         }
     }
 }

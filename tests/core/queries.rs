@@ -1,12 +1,9 @@
 //! Each form of the query language.
 
 use std::fs;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use proptest::prelude::*;
-use workfs::engine::IndexState;
 use workfs::render::Format;
 
 use crate::fixture::{Fixture, ask, search, seeded};
@@ -297,29 +294,4 @@ fn no_query_fails_but_as_a_bad_one() {
             prop_assert_eq!(error.errno(), libc::EINVAL, "{}", error);
         }
     });
-}
-
-#[test]
-fn a_panic_in_the_indexer_fails_queries_loudly_and_heals() {
-    let fixture = Fixture::new(&[("a", "word")]);
-    assert_eq!(fixture.found("word"), "a");
-    let is_broken = Arc::new(AtomicBool::new(true));
-    let switch = is_broken.clone();
-    // The indexer calls this about each change.
-    fixture.engine.ask_for_writers(move |_| {
-        assert!(!switch.load(Ordering::SeqCst), "on purpose");
-        None
-    });
-
-    // The round that panics may end before the query begins, which then starts a sound one.
-    let error = (0..1000).find_map(|round| {
-        fixture.write("b", format!("word {round}"));
-        ask(&fixture.engine, search("word"), Format::Text).err()
-    });
-    assert!(error.unwrap().to_string().contains("panicked: on purpose"));
-    assert_eq!(fixture.engine.status().state, IndexState::Degraded);
-
-    is_broken.store(false, Ordering::SeqCst);
-    assert_eq!(fixture.found("word"), "a b");
-    assert_eq!(fixture.engine.status().state, IndexState::Ready);
 }

@@ -170,16 +170,16 @@ fn a_full_mount_names_the_writer() {
 }
 
 #[test]
-fn a_save_by_rename_is_one_change_though_the_draft_was_indexed() {
+fn a_save_by_rename_is_one_change_though_a_search_saw_the_draft() {
     let Some(workspace) = fully_mounted() else {
         return;
     };
     steps(
         &workspace,
         "mnt",
-        &["echo draft > notes/x1; workfs search draft; mv notes/x1 notes/a.md"],
+        &["echo draft > notes/a.tmp; cat indexes/hits/draft.txt; mv notes/a.tmp notes/a.md"],
     );
-    assert_eq!(history(&workspace, &[]), ["change notes/a.md mv"]);
+    assert_eq!(history(&workspace, &[]), ["change notes/a.md bash"]);
 }
 
 #[test]

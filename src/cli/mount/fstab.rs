@@ -53,13 +53,14 @@ pub fn apply(words: &[String], options: &mut Options) -> Result<()> {
             "ro" => options.read_only = true,
             "allow_other" => options.allow_other = true,
             "strict" => options.strict = true,
+            "no_history" => options.no_history = true,
             "noexec" => options.no_exec = true,
             word if IGNORED.contains(&word)
                 || word.starts_with("x-")
                 || word.starts_with("user=") => {}
             word => {
                 return Err(Error::invalid(format!(
-                    "unknown mount option {word:?}; workfs has ro, allow_other, strict and noexec"
+                    "unknown mount option {word:?}; workfs has ro, allow_other, strict, noexec and no_history"
                 )));
             }
         }

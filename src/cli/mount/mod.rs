@@ -78,7 +78,10 @@ pub struct MountArgs {
     /// Refuse changes that break the workspace contract
     #[arg(long)]
     strict: bool,
-    /// Options as in fstab: ro, allow_other, strict, noexec
+    /// Keep the journal of changes, but no contents
+    #[arg(long)]
+    no_history: bool,
+    /// Options as in fstab: ro, allow_other, strict, noexec, no_history
     #[arg(short = 'o', value_name = "OPTIONS", value_delimiter = ',')]
     options: Vec<String>,
     /// Be the daemon that another command has launched.
@@ -114,6 +117,7 @@ impl MountArgs {
             allow_other: self.allow_other,
             strict: self.strict,
             no_exec: false,
+            no_history: self.no_history,
             temporary: self.temporary,
         };
         fstab::apply(&self.options, &mut options)?;

@@ -95,6 +95,7 @@ impl MountRow {
         let flags = [
             (options.read_only, ", read-only"),
             (options.strict, ", strict"),
+            (options.no_history, ", no history"),
             (options.temporary, ", for a shell"),
             (options.allow_other, ", allow-other"),
         ];

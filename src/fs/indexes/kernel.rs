@@ -36,7 +36,8 @@ impl Filesystem for Indexes {
         }
         let (core, pid) = (self.core.clone(), request.pid());
         self.workers.run(request, move |cancel| {
-            match core.lookup(&path, pid, cancel) {
+            let kept = core.lookup_kept(parent, &path).transpose();
+            match kept.unwrap_or_else(|| core.lookup(&path, pid, cancel)) {
                 Ok((meta, ttl)) => {
                     reply.entry_with_ttls(&FOREVER, &ttl, &attr(&meta), Generation(0))
                 }
@@ -138,12 +139,18 @@ impl Filesystem for Indexes {
                 (Err(errno), _) => return reply.error(errno),
                 _ => return reply.error(Errno::ESTALE),
             };
-            // Attributes would take a rendering of every file in the directory.
             for next in offset + 1.. {
+                let entry = entries.get((next as usize).wrapping_sub(3));
+                match entry.and_then(|(name, _)| core.add_kept(ino, name, next, &mut reply)) {
+                    Some(true) => break,
+                    Some(false) => continue,
+                    // Attributes would take a rendering of every file in the directory.
+                    None => {}
+                }
                 let (name, ino, kind) = match next {
                     1 => (&b"."[..], ino, FileType::Directory),
                     2 => (&b".."[..], INodeNo::ROOT, FileType::Directory),
-                    _ => match entries.get(next as usize - 3) {
+                    _ => match entry {
                         Some((name, kind)) => (
                             &name[..],
                             number(&core.identity(&dir.join(name))),

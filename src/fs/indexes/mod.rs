@@ -4,6 +4,7 @@
 //! own, with its true size and pages that never go stale, while `cp` and `tar`, which look at a
 //! name twice, see the same file both times. Names are never cached: each use is a fresh query.
 
+mod kept;
 mod kernel;
 mod nodes;
 mod real;
@@ -171,6 +172,7 @@ impl Core {
                 path: RelPath::root(),
                 meta: self.root(),
                 original: None,
+                kept: None,
             });
         }
         Ok(self.nodes.lock().get(ino).ok_or(Errno::STALE)?)
@@ -213,6 +215,7 @@ impl Core {
         let (mut original, mut rendering, mut is_public) = (None, None, false);
         match node {
             Node::Dir => {}
+            Node::Kept(kept) => return Ok((self.describe_kept(path, kept), None)),
             Node::Rendered(content) => {
                 add_content(&mut identity, &content)?;
                 (meta.size, meta.mtime_ns) = (content.len(), now());
@@ -246,6 +249,7 @@ impl Core {
                 path,
                 meta,
                 original,
+                kept: None,
             },
             rendering,
         ))
@@ -267,6 +271,9 @@ impl Core {
 
     /// Makes what reading `inode` gives, and says whether that is still what the inode describes.
     fn body(&self, inode: &Inode, pid: u32, cancel: &Cancel) -> Result<(Body, bool)> {
+        if let Some(kept) = &inode.kept {
+            return Ok((kept::body(kept)?, true));
+        }
         if inode.meta.kind == Kind::Dir {
             let entries = match inode.path.is_root() {
                 true => self.list_root(pid, cancel)?,

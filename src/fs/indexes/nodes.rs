@@ -7,6 +7,7 @@ use lru::LruCache;
 use rustc_hash::FxHashMap;
 
 use crate::RelPath;
+use crate::projection::Kept;
 use crate::tree::{Kind, Meta, ReadAt};
 
 /// How many bytes are kept for inodes that nobody has open.
@@ -27,6 +28,8 @@ pub struct Inode {
     pub meta: Meta,
     /// The file of the source that it shows, if any.
     pub original: Option<RelPath>,
+    /// The file or directory of the past that it shows, if any.
+    pub kept: Option<Kept>,
 }
 
 /// What reading an inode gives. It never changes.

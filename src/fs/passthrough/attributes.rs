@@ -82,7 +82,8 @@ impl Core {
             fs::chownat(&file, c"", uid, gid, AtFlags::EMPTY_PATH)?;
         }
         if let Some(mode) = changes.mode {
-            fs::chmod(proc_path(&file), Mode::from_raw_mode(mode.bits().into()))?;
+            let chmod = || fs::chmod(proc_path(&file), Mode::from_raw_mode(mode.bits().into()));
+            self.credited_if_file(caller, ino, chmod)?;
         }
         if let Some(size) = changes.size {
             let is_writable = handle.is_some_and(|handle| handle.is_writable());
@@ -95,7 +96,8 @@ impl Core {
                 last_access,
                 last_modification,
             };
-            fs::utimensat(&file, c"", &times, AtFlags::EMPTY_PATH)?;
+            let touch = || fs::utimensat(&file, c"", &times, AtFlags::EMPTY_PATH);
+            self.credited_if_file(caller, ino, touch)?;
         }
         let stat = Stat::of(&file)?;
         self.own_change(ino, &stat);
@@ -187,10 +189,13 @@ impl Core {
     /// The kernel asks for a file's capabilities in the name of whoever is about to write. With
     /// kernel passthrough nothing else tells `cat` from the shell that opened its output.
     fn note_writer(&self, caller: Caller, ino: INodeNo) {
-        if let Some(inode) = self.open_inode(ino)
-            && let Some((writer, _)) = &mut inode.state.lock().writer
-        {
+        let Some(inode) = self.open_inode(ino) else {
+            return;
+        };
+        let mut state = inode.state.lock();
+        if let Some((writer, _)) = &mut state.writer {
             *writer = self.writers.describe(caller);
+            self.report_open_writer(&state);
         }
     }
 

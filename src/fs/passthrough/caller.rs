@@ -15,9 +15,10 @@ use rustix::io::Result;
 use rustix::thread::{self, CapabilitySet, UnshareFlags};
 
 use super::Core;
+use super::handles::OpenState;
 use super::real_indexes::is_database;
 use crate::RelPath;
-use crate::journal::Writer;
+use crate::history::Writer;
 
 /// The thread behind a request.
 #[derive(Clone, Copy)]
@@ -159,33 +160,41 @@ fn read_name(comm: &File) -> Option<[u8; 16]> {
 }
 
 impl Core {
-    /// Runs `change` and tells the journal who made it. It is told before as well as after, since
-    /// the indexer may see the change at any moment in between.
+    /// Runs `change` and tells the journal who made it.
     pub(super) fn credited<T>(
         &self,
         path: Option<&RelPath>,
         writer: Option<Writer>,
         change: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let Some(path) = path.filter(|path| !is_database(path)) else {
-            return change();
-        };
-        self.engine.touched(path, writer.clone());
-        let result = change()?;
-        self.engine.touched(path, writer);
-        Ok(result)
+        match path.filter(|path| !is_database(path)).zip(writer) {
+            Some((path, writer)) => self.engine.write_as(path, &writer, change),
+            None => change(),
+        }
     }
 
-    /// Who has the file at `path` open for writing by kernel passthrough.
-    pub(super) fn unseen_writer(&self, path: &RelPath) -> Option<Writer> {
-        let ino = self.nodes.lock().at(path)?;
-        let inode = self.open_inode(ino)?;
-        let state = inode.state.lock();
-        state
-            .backing
-            .as_ref()
-            .and(state.writer.as_ref())
-            .map(|known| known.0.clone())
+    /// Tells the journal who has a file open for writing by kernel passthrough, or that nobody has.
+    pub(super) fn report_open_writer(&self, state: &OpenState) {
+        if let Some(history) = self.engine.history().filter(|_| state.backing.is_some()) {
+            let writer = state.writer.as_ref().map(|known| known.0.clone());
+            history.set_open_writer(state.real_inode, writer);
+        }
+    }
+
+    /// The same as [`Core::credited`], for the mode or times of a node. Those of a directory say
+    /// nothing of who wrote the files in it.
+    pub(super) fn credited_if_file(
+        &self,
+        caller: Caller,
+        ino: INodeNo,
+        change: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let nodes = self.nodes.lock();
+        let is_file = nodes.get(ino).is_some_and(|node| !node.stat.is_dir());
+        let path = nodes.path(ino).filter(|_| is_file);
+        drop(nodes);
+        let writer = path.as_ref().map(|_| self.writers.describe(caller));
+        self.credited(path.as_ref(), writer, change)
     }
 
     /// Tells the journal who changed a node, if that still has a name.

@@ -14,7 +14,7 @@ use rustix::io::{Errno, Result};
 use super::Core;
 use super::locks::Locks;
 use super::stat::Stamp;
-use crate::journal::Writer;
+use crate::history::Writer;
 
 /// One `open` of a file.
 pub struct Handle {
@@ -53,6 +53,8 @@ pub struct OpenState {
     pub is_refreshed_for_lock: bool,
     /// Who last showed an intent to write, and the state that was last credited to anyone.
     pub writer: Option<(Writer, Stamp)>,
+    /// The real file's device and inode number.
+    pub real_inode: (u64, u64),
     pub locks: Locks,
 }
 

@@ -118,9 +118,6 @@ impl Passthrough {
             may_map_direct: AtomicBool::default(),
         });
         core.watch(INodeNo::ROOT, &RelPath::root());
-        let weak = Arc::downgrade(&core);
-        core.engine
-            .ask_for_writers(move |path| weak.upgrade()?.unseen_writer(path));
         Ok(Self {
             core,
             indexes,

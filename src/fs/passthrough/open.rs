@@ -205,6 +205,10 @@ impl Core {
                 state.locks.guard_if_shared_memory(name);
             }
         }
+        if handle.is_writable() {
+            state.real_inode = (stat.identity.dev, stat.identity.ino);
+            self.report_open_writer(&state);
+        }
 
         let mut flags = FopenFlags::empty();
         // Closing needs a word with us only to drop locks and to credit writes.
@@ -257,10 +261,11 @@ impl Core {
         state.files.remove(&fh.0);
         state.cached_readers.retain(|reader| *reader != fh);
         state.locks.drop_handle(&handle);
+        if (state.files.is_empty() || writers == Some(0)) && state.writer.take().is_some() {
+            self.report_open_writer(&state);
+        }
         if state.files.is_empty() {
             *state = OpenState::default();
-        } else if writers == Some(0) {
-            state.writer = None;
         }
         handle.inode.freed.notify_all();
         Ok(())

@@ -13,7 +13,7 @@ use bstr::ByteSlice;
 use super::{Context, Grep, Hit, Notes, gaps};
 use crate::index::{Coverage, Entry, Shard, Text};
 use crate::{Error, ErrorKind, RelPath, Result, parallel};
-use pattern::Pattern;
+pub(super) use pattern::Pattern;
 
 /// How many pieces of a file that is too large for the index are in memory at once.
 const BATCH: usize = 256;

@@ -3,7 +3,8 @@
 use bstr::ByteSlice;
 use serde::Serialize;
 
-use super::changes::{Change, History, lossy};
+use super::Change;
+use super::changes::{self, lossy};
 use super::{timestamp, views};
 use crate::query::Context;
 use crate::{Digest, Error, ErrorKind, RelPath, Result};
@@ -113,9 +114,9 @@ impl About {
             context.snapshot.entry(path).ok_or_else(absent)?,
             context.facts,
         );
-        let history = History::open(context).and_then(|history| {
-            history
-                .map(|history| history.newest(path, CHANGES_SHOWN))
+        let history = changes::journal(context).and_then(|journal| {
+            journal
+                .map(|journal| changes::newest(&journal, path, CHANGES_SHOWN))
                 .transpose()
         });
         let (changes, changes_note) = match history {

@@ -15,7 +15,8 @@ pub(super) const TABLES: [&str; 8] = [
 
 pub(super) fn copy_catalog(context: &Context<'_>) -> Result<File> {
     let mut catalog = context.snapshot.catalog_file().open()?;
-    changes::attach(&catalog, context.engine.journal_path()?.as_deref())?;
+    let journal = changes::journal(context)?;
+    changes::attach(&catalog, journal.as_ref().map(|it| it.path()))?;
     // All tables are read from one moment.
     let catalog = catalog.transaction()?;
 

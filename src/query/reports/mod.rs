@@ -12,12 +12,13 @@ mod views;
 use serde::{Deserialize, Serialize};
 
 pub use about::{About, Backlink, Field, Heading, Link, Task};
-pub use changes::Change;
 pub use sql::{Cell, Table, serve_statement_if_asked};
 pub use transcript::{Extent, Transcript};
 pub use views::View;
 
 use super::{Context, Notes, Payload};
+pub use crate::history::Change;
+pub(crate) use crate::history::timestamp;
 use crate::{Error, ErrorKind, RelPath, Result};
 
 /// A question that is not a search.
@@ -61,7 +62,14 @@ pub(super) fn run<'a>(
     Ok(match report {
         Report::Sql(statement) => Payload::Table(sql::run(statement, context, notes)?),
         Report::Log { path, limit } => {
-            Payload::Changes(changes::log(path, *limit, context, notes)?)
+            let log = super::history::HistoryQuestion::Log(super::history::LogQuestion {
+                path: path.clone(),
+                limit: *limit,
+                ..Default::default()
+            });
+            let answer = super::history::answer(&log, context.engine, context.cancel)?;
+            *notes = answer.notes;
+            answer.payload
         }
         Report::View(view) => Payload::Lines(view.lines(sources, notes)?),
         Report::NamedView(name) if let Some(path) = name.strip_prefix("conversations/") => {
@@ -98,10 +106,4 @@ pub(crate) fn file_name(stem: &str, suffix: &str) -> Option<String> {
     let name = stem.replace('/', "%2F") + suffix;
     let is_usable = name.len() <= libc::NAME_MAX as usize && !name.contains(char::is_control);
     is_usable.then_some(name)
-}
-
-/// A time in UTC, to the second.
-pub(crate) fn timestamp(nanoseconds: i64) -> String {
-    let time = jiff::Timestamp::from_nanosecond(nanoseconds.into()).unwrap_or_default();
-    format!("{time:.0}")
 }

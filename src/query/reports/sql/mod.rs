@@ -52,13 +52,13 @@ pub(super) fn run(statement: &str, context: &Context<'_>, notes: &mut Notes) -> 
     context.facts.release();
     // A journal that cannot be read must not fail statements that have no use for it.
     let journal = match statement.to_ascii_lowercase().contains("changes") {
-        true => context.engine.journal_path()?,
+        true => super::changes::journal(context)?,
         false => None,
     };
     let job = Job {
         statement: statement.into(),
         catalog: context.snapshot.catalog_file().clone(),
-        journal: journal.map(Into::into),
+        journal: journal.as_ref().map(|it| it.path().into()),
     };
     notes
         .gaps
