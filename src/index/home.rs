@@ -14,7 +14,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::dirs::{self, PrivateDir};
-use crate::meaning::STORE_FILE;
+use crate::meaning::{KEYS_FILE, STORE_FILE};
 use crate::source::Source;
 use crate::{Context, Result, mounts};
 
@@ -100,6 +100,8 @@ impl Home {
             let entry = entry?;
             if entry.path().extension() == Some("segment".as_ref()) {
                 symlink(entry.path(), self.dir.join(entry.file_name()))?;
+            } else if entry.file_name() == KEYS_FILE {
+                fs::copy(entry.path(), self.dir.join(KEYS_FILE))?;
             }
         }
         Ok(())

@@ -13,7 +13,7 @@ use super::{Key, model};
 use crate::{Context, Result};
 
 /// Its name in an index's directory.
-pub(super) const KEYS_FILE: &str = "vector-keys";
+pub const KEYS_FILE: &str = "vector-keys";
 
 /// Lists of keys, by the fingerprint of the text that they were made from.
 pub struct KeyLists {

@@ -1,6 +1,5 @@
 //! The one copy of the model that all engines of a process share.
 
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,16 +13,13 @@ static LOADED: Mutex<Option<Loaded>> = Mutex::new(None);
 struct Loaded {
     /// A failure is kept too, so that a damaged file is not read for every question.
     encoder: Result<Arc<Encoder>>,
-    /// The inode and change time of the model's file.
-    stamp: Option<(u64, i64, i64)>,
+    stamp: Option<model::Stamp>,
     last_use: Instant,
 }
 
 /// The installed model. It is loaded if it is not in memory, or if its file has changed.
 pub fn encoder() -> Result<Arc<Encoder>> {
-    let path = model::path()?;
-    let metadata = path.metadata().ok();
-    let stamp = metadata.map(|it| (it.ino(), it.ctime(), it.ctime_nsec()));
+    let (path, stamp) = (model::path()?, model::stamp());
     let mut loaded = LOADED.lock();
     loaded.take_if(|loaded| loaded.stamp != stamp);
     let loaded = loaded.get_or_insert_with(|| Loaded {

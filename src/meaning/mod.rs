@@ -14,7 +14,7 @@ mod store;
 mod vector;
 
 pub use encoder::{Encoder, Priority, Runner};
-pub use key_lists::KeyLists;
+pub use key_lists::{KEYS_FILE, KeyLists};
 pub use loaded::{encoder, unload_encoder};
 pub use store::{Key, STORE_FILE, Store};
 pub use vector::Vector;

@@ -6,10 +6,10 @@
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::key_lists::KEYS_FILE;
-use super::{STORE_FILE, download, graph};
+use super::{KEYS_FILE, STORE_FILE, download, graph};
 use crate::{Context, Digest, Error, Result, dirs};
 
 /// The model's name on the Hugging Face Hub.
@@ -74,9 +74,18 @@ pub fn path() -> Result<PathBuf> {
     Ok(dir()?.join(format!("{ID}.bin")))
 }
 
+/// Changes whenever the model's file does: its inode and change time.
+pub type Stamp = (u64, i64, i64);
+
+/// `None` if the model is not installed.
+pub fn stamp() -> Option<Stamp> {
+    let metadata = path().ok()?.metadata().ok()?;
+    Some((metadata.ino(), metadata.ctime(), metadata.ctime_nsec()))
+}
+
 /// Whether the model's file is there, whole or not.
 pub fn is_installed() -> bool {
-    path().is_ok_and(|path| path.exists())
+    stamp().is_some()
 }
 
 /// The ONNX model in an installed file.

@@ -72,8 +72,17 @@ impl Store {
         self.vectors.len()
     }
 
-    pub fn get(&self, key: Key) -> Option<&Vector> {
-        Some(&self.vectors[*self.rows.get(&key)? as usize].1)
+    /// The place of a key's vector, which holds until [`Store::retain`].
+    pub fn row(&self, key: Key) -> Option<u32> {
+        self.rows.get(&key).copied()
+    }
+
+    /// The cosine of `other` with the vector in each row.
+    pub fn cosines(&self, other: &Vector) -> Vec<f32> {
+        self.vectors
+            .iter()
+            .map(|(_, vector)| vector.cosine(other))
+            .collect()
     }
 
     /// Adds vectors. If the file cannot be written, they are still held in memory.
@@ -178,7 +187,12 @@ mod tests {
 
     fn held(dir: &Path) -> Vec<usize> {
         let store = Store::open(dir);
-        let is_held = |&number: &usize| store.get(entry(number).0) == Some(&entry(number).1);
+        let is_held = |&number: &usize| {
+            let (key, vector) = entry(number);
+            store
+                .row(key)
+                .is_some_and(|row| store.cosines(&vector)[row as usize] > 0.9999)
+        };
         (1..10).filter(is_held).collect()
     }
 
@@ -206,7 +220,7 @@ mod tests {
         let mut store = Store::open(dir.path());
         store.extend((1..5).map(entry)).unwrap();
         store.retain(&[entry(3).0].into_iter().collect()).unwrap();
-        assert_eq!(store.get(entry(3).0), Some(&entry(3).1));
+        assert_eq!(store.row(entry(3).0), Some(0));
         store.extend([entry(7)]).unwrap();
         assert_eq!(held(dir.path()), [3, 7]);
     }

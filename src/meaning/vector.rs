@@ -4,7 +4,6 @@
 pub const DIMENSIONS: usize = 384;
 
 /// The embedding of a text. `values` times `scale` has length 1.
-#[derive(Clone, Debug, PartialEq)]
 pub struct Vector {
     scale: f32,
     values: [i8; DIMENSIONS],
@@ -49,6 +48,7 @@ pub(super) fn quantization_step(values: &[f32], limit: i8) -> f32 {
 }
 
 fn dot(a: &[i8; DIMENSIONS], b: &[i8; DIMENSIONS]) -> i32 {
+    // The sum cannot overflow, and a check for that would keep it from being vectorised.
     let products = a.iter().zip(b).map(|(&a, &b)| i32::from(a) * i32::from(b));
-    products.sum()
+    products.fold(0, i32::wrapping_add)
 }

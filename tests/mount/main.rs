@@ -4,6 +4,7 @@
 mod common;
 
 mod archives;
+mod ask;
 mod bad_input;
 mod faults;
 mod filesystems;

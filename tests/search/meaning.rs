@@ -3,8 +3,8 @@
 use std::fs;
 
 use crate::ask::rows;
-use crate::common::Sandbox;
 use crate::common::model::INSTALLED;
+use crate::common::{Sandbox, skip};
 
 /// It shares no word with the note that answers it.
 const PARAPHRASE: &str = "which vehicle was purchased?";
@@ -114,4 +114,19 @@ fn an_answer_says_what_is_not_embedded_and_still_finds_words() {
     let ran = sandbox.workfs(&["ask", "where is n77x", "--json", "-C", "notes"]);
     assert!(ran.stderr.contains("not embedded yet"), "{ran:?}");
     assert!(ran.stdout.lines().next().unwrap().contains("n77x"));
+}
+
+#[test]
+fn vectors_serve_a_sandbox_with_a_read_only_home() {
+    let Some(sandbox) = notes() else { return };
+    if sandbox.sh("unshare -rm true").code != 0 {
+        return skip("there are no user namespaces");
+    }
+    sandbox.write("notes/new.md", "Storms delay the ferry.");
+    let ran = sandbox.sh(
+        "unshare -rm bash -ec 'mount --bind -o ro .cache .cache; mount --bind -o ro .data .data
+         for question in vehicle boat; do workfs ask --json -C notes $question | jq -rs .[0].path; done'",
+    );
+    assert!(!ran.stderr.contains("incomplete"), "{ran:?}");
+    assert_eq!(ran.ok(), "b.md\nnew.md\n");
 }

@@ -28,8 +28,7 @@ pub fn spawn(shared: Arc<Shared>) {
         let background = Background {
             shared,
             runner: None,
-            finished: None,
-            retry_at: Instant::now(),
+            failed: None,
         };
         background.run();
     };
@@ -41,9 +40,8 @@ pub fn spawn(shared: Arc<Shared>) {
 struct Background {
     shared: Arc<Shared>,
     runner: Option<Runner>,
-    /// The generation of the last snapshot that had nothing left to embed.
-    finished: Option<u64>,
-    retry_at: Instant,
+    /// When embedding last failed, and with which file of the model.
+    failed: Option<(Instant, Option<model::Stamp>)>,
 }
 
 impl Background {
@@ -64,32 +62,28 @@ impl Background {
 
     /// Says whether there may be more to do at once.
     fn work(&mut self, snapshot: &Snapshot) -> bool {
-        if self.finished == Some(snapshot.generation())
-            || Instant::now() < self.retry_at
-            || self.shared.embedder.foreground.is_locked()
+        let embedder = &self.shared.embedder;
+        let is_recent =
+            |(when, stamp): (Instant, _)| when.elapsed() < RETRY_AFTER && stamp == model::stamp();
+        if self.failed.is_some_and(is_recent)
+            || embedder.foreground.is_locked()
+            || embedder.vectors(snapshot).is_finished(snapshot)
         {
             return false;
         }
-        let outcome = without_panic(|| self.embed_batch(snapshot));
-        let failure = match outcome {
-            Ok(0) => {
-                self.finished = Some(snapshot.generation());
-                None
-            }
-            Ok(_) => None,
-            Err(error) if error.kind() == ErrorKind::Outdated => return false,
-            Err(error) => {
-                log::warn!("cannot embed: {error}");
-                self.retry_at = Instant::now() + RETRY_AFTER;
-                Some(error)
-            }
-        };
+        let stamp = model::stamp();
+        let failure = without_panic(|| self.embed_batch(snapshot)).err();
+        match &failure {
+            Some(error) if error.kind() == ErrorKind::Outdated => return false,
+            Some(error) => log::warn!("cannot embed: {error}"),
+            None => {}
+        }
+        self.failed = failure.is_some().then(|| (Instant::now(), stamp));
         *self.shared.embedder.failure.lock() = failure;
         true
     }
 
-    /// Says how many passages it found without a vector.
-    fn embed_batch(&mut self, snapshot: &Snapshot) -> Result<usize> {
+    fn embed_batch(&mut self, snapshot: &Snapshot) -> Result<()> {
         let is_open = || !self.shared.closing.is_cancelled();
         let vectors = self.shared.embedder.vectors(snapshot);
         let facts = snapshot.facts()?;
@@ -107,7 +101,7 @@ impl Background {
             }
             vectors.add(vec![(*key, vector)])?;
         }
-        Ok(batch.len())
+        Ok(())
     }
 
     fn free_memory(&mut self) {
@@ -116,7 +110,7 @@ impl Background {
         if !model::is_installed() {
             freed = embedder.vectors.lock().take().is_some();
             embedder.failure.lock().take();
-            (self.finished, self.retry_at, patience) = (None, Instant::now(), Duration::ZERO);
+            patience = Duration::ZERO;
         }
         let vectors = embedder.vectors.lock().clone();
         if let Some(vectors) = vectors.filter(|vectors| vectors.is_idle_for(patience)) {

@@ -92,6 +92,8 @@ pub(super) struct Embedder {
     vectors: Mutex<Option<Arc<Vectors>>>,
     /// Held by a caller who embeds. The background thread then stands back.
     foreground: Mutex<()>,
+    /// How far that caller is.
+    progress: Mutex<Option<MeaningStatus>>,
     /// Why the last attempt to embed failed.
     failure: Mutex<Option<Error>>,
 }
@@ -123,23 +125,38 @@ impl Embedder {
         snapshot: &Snapshot,
         facts: &FactReader,
         has_time: &(dyn Fn() -> bool + Sync),
-    ) -> Result<()> {
+    ) {
         let _turn = self.foreground.lock();
+        *self.failure.lock() = self.embed_missing(snapshot, facts, has_time).err();
+        *self.progress.lock() = None;
+    }
+
+    fn embed_missing(
+        &self,
+        snapshot: &Snapshot,
+        facts: &FactReader,
+        has_time: &(dyn Fn() -> bool + Sync),
+    ) -> Result<()> {
         let vectors = self.vectors(snapshot);
         let plan = vectors.plan(snapshot, facts, has_time)?;
-        while has_time() && model::is_installed() {
+        loop {
             let batch = vectors.missing(&plan, snapshot, facts, BATCH)?;
-            if batch.is_empty() {
+            let Some(&(first, _)) = batch.first() else {
                 break;
-            }
+            };
+            *self.progress.lock() = Some(vectors.status(&plan));
             let encoder = meaning::encoder()?;
-            let embed = |(key, text): &(Key, String)| {
-                let vector =
-                    has_time().then(|| encoder.passage(text, &Runner::new(Priority::Normal)));
-                Ok(vector.transpose()?.map(|vector| (*key, vector)))
+            let embed = |&(key, ref text): &(Key, String)| {
+                // Loading the model may have taken all the time, and each call should get further.
+                let is_due = key == first || has_time();
+                let vector = is_due.then(|| encoder.passage(text, &Runner::new(Priority::Normal)));
+                Ok(vector.transpose()?.map(|vector| (key, vector)))
             };
             let embedded = parallel::map(&batch, 1, embed)?;
             vectors.add(embedded.into_iter().flatten().collect())?;
+            if !has_time() || !model::is_installed() {
+                break;
+            }
         }
         Ok(())
     }
@@ -173,7 +190,7 @@ impl Engine {
         let (embedder, closing) = (&self.shared.embedder, &self.shared.closing);
         if model::is_installed() {
             let is_wanted = || !cancel.is_cancelled() && !closing.is_cancelled();
-            *embedder.failure.lock() = embedder.catch_up(snapshot, facts, &is_wanted).err();
+            embedder.catch_up(snapshot, facts, &is_wanted);
         }
         cancel.check().and(closing.check())
     }
@@ -184,7 +201,7 @@ impl Engine {
         let embedder = &self.shared.embedder;
         if self.shared.mode == Mode::Once {
             let has_time = || began.elapsed() < COMMAND_TIME;
-            *embedder.failure.lock() = embedder.catch_up(snapshot, facts, &has_time).err();
+            embedder.catch_up(snapshot, facts, &has_time);
         }
         embedder.vectors(snapshot).preload();
     }
@@ -200,6 +217,11 @@ impl Engine {
         let plan = vectors.plan(snapshot, facts, &until(MOUNT_TIME))?;
         let cosines = vectors.cosines(&plan, question);
         Ok(Similarities { plan, cosines })
+    }
+
+    /// How far a caller who waits for vectors has got.
+    pub fn embedding_progress(&self) -> Option<MeaningStatus> {
+        *self.shared.embedder.progress.lock()
     }
 
     /// Why the last attempt to embed failed, if it did.

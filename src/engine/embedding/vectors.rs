@@ -30,10 +30,29 @@ pub struct Vectors {
     pub damage: Mutex<Option<String>>,
 }
 
+/// A plan's generation and fingerprint.
+type PlanId = (u64, u64);
+
 struct Loaded {
     store: Store,
+    /// The row of each passage of the last plan.
+    rows: Option<(PlanId, Vec<Option<u32>>)>,
     has_imported: bool,
     last_use: Instant,
+}
+
+impl Loaded {
+    /// The row of each passage of `plan`. Looking all keys up costs more than comparing vectors,
+    /// so only those that were missing last time are looked up again.
+    fn rows(&mut self, plan: &Plan) -> &[Option<u32>] {
+        let id = (plan.generation, plan.fingerprint);
+        let known = self.rows.take().filter(|(known, _)| *known == id);
+        let mut rows = known.map_or_else(|| vec![None; plan.passages], |(_, rows)| rows);
+        for (row, key) in rows.iter_mut().zip(plan.keys()) {
+            *row = row.or_else(|| self.store.row(key));
+        }
+        &self.rows.insert((id, rows)).1
+    }
 }
 
 impl Vectors {
@@ -94,9 +113,18 @@ impl Vectors {
         }
         Loaded {
             store,
+            rows: None,
             has_imported: false,
             last_use: Instant::now(),
         }
+    }
+
+    /// Whether all of a snapshot is known to be embedded.
+    pub fn is_finished(&self, snapshot: &Snapshot) -> bool {
+        let plan = self
+            .last_plan()
+            .filter(|it| it.generation == snapshot.generation());
+        plan.is_some_and(|plan| *self.finished.lock() == Some(plan.fingerprint))
     }
 
     pub fn status(&self, plan: &Plan) -> MeaningStatus {
@@ -104,8 +132,7 @@ impl Vectors {
         let embedded = if is_finished {
             plan.passages
         } else {
-            let store = &self.loaded().store;
-            plan.keys().filter(|&key| store.get(key).is_some()).count()
+            self.loaded().rows(plan).iter().flatten().count()
         };
         if embedded == plan.passages {
             *self.finished.lock() = Some(plan.fingerprint);
@@ -115,9 +142,10 @@ impl Vectors {
 
     /// The cosine of `question` with each passage of the plan that has a vector.
     pub fn cosines(&self, plan: &Plan, question: &Vector) -> Vec<Option<f32>> {
-        let store = &self.loaded().store;
-        let cosine = |key| store.get(key).map(|vector| vector.cosine(question));
-        plan.keys().map(cosine).collect()
+        let mut loaded = self.loaded();
+        let by_row = loaded.store.cosines(question);
+        let rows = loaded.rows(plan).iter();
+        rows.map(|&row| Some(by_row[row? as usize])).collect()
     }
 
     /// The texts of the newest passages that have no vector, up to `limit`. `plan` is the snapshot's.
@@ -133,7 +161,7 @@ impl Vectors {
             return Ok(missing);
         }
         self.import(plan)?;
-        let is_missing = |key: &Key| self.loaded().store.get(*key).is_none();
+        let is_missing = |key: &Key| self.loaded().store.row(*key).is_none();
         let parts = plan.parts.iter();
         for planned in parts.filter(|part| part.keys.iter().any(is_missing)) {
             let file = snapshot.by_id(planned.file).expect("it is the plan's");
@@ -157,7 +185,7 @@ impl Vectors {
         if std::mem::replace(&mut loaded.has_imported, true) {
             return Ok(());
         }
-        let is_missing = |key: &Key| loaded.store.get(*key).is_none();
+        let is_missing = |key: &Key| loaded.store.row(*key).is_none();
         let wanted = plan.keys().filter(is_missing).collect();
         drop(loaded);
         self.add(Store::find_in_others(&self.dir, wanted)?)
@@ -174,8 +202,9 @@ impl Vectors {
     /// Erases the vectors of text that is not in `plan`.
     pub fn keep_only(&self, plan: &Plan) -> Result<()> {
         let wanted: FxHashSet<_> = plan.keys().collect();
-        self.loaded().store.retain(&wanted)?;
-        *self.finished.lock() = None;
+        let mut loaded = self.loaded();
+        (loaded.rows, *self.finished.lock()) = (None, None);
+        loaded.store.retain(&wanted)?;
         self.known.lock().save()
     }
 

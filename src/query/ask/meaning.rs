@@ -26,6 +26,26 @@ pub struct Meaning {
     pub confidence: f32,
 }
 
+/// The highest cosines, best first, each with a part that has it. Copies of a text count once.
+#[derive(Default)]
+struct Nearest(Vec<(f32, PartId)>);
+
+impl Nearest {
+    fn offer(&mut self, cosine: f32, part: PartId) {
+        if self
+            .0
+            .get(FLOOR_RANK - 1)
+            .is_none_or(|&(floor, _)| cosine > floor)
+            && let Err(place) = self
+                .0
+                .binary_search_by(|(other, _)| cosine.total_cmp(other))
+        {
+            self.0.insert(place, (cosine, part));
+            self.0.truncate(FLOOR_RANK);
+        }
+    }
+}
+
 impl Meaning {
     /// `None` if the answer must do without: no model, no words, or a failure that `notes` tell of.
     pub fn compare(
@@ -45,33 +65,27 @@ impl Meaning {
                 return Ok(None);
             }
         };
-        let (mut similarities, mut nearest) = (Vec::new(), Vec::new());
+        let (mut similarities, mut nearest) = (Vec::new(), Nearest::default());
         for context in sources {
             let found = (context.engine).similarities(context.snapshot, context.facts, &vector)?;
             let passes = query.passing_filters(context)?;
-            let passing = found.all().filter(|&(file, ..)| passes[file as usize]);
             let source = context.source;
-            nearest.extend(passing.map(|(file, index, cosine)| {
-                (
+            for (file, index, cosine) in found.all().filter(|&(file, ..)| passes[file as usize]) {
+                nearest.offer(
                     cosine,
                     PartId {
                         source,
                         file,
                         index,
                     },
-                )
-            }));
+                );
+            }
             notes.remarks.extend(context.engine.take_vector_damage());
             similarities.push(found);
         }
         let coverage = note_coverage(&similarities, sources, notes);
 
-        let nearer = |a: &(f32, PartId), b: &(f32, PartId)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
-        if nearest.len() > FLOOR_RANK {
-            nearest.select_nth_unstable_by(FLOOR_RANK, nearer);
-            nearest.truncate(FLOOR_RANK);
-        }
-        nearest.sort_unstable_by(nearer);
+        let Nearest(nearest) = nearest;
         // Among a few embedded passages the nearest need not be near, so they count for less.
         let confidence = familiarity * coverage * coverage;
         let ends = nearest
