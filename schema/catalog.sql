@@ -82,6 +82,7 @@ CREATE INDEX entry_writes_by_name ON entry_writes (name);
 CREATE TABLE segments (
     id    INTEGER PRIMARY KEY,
     docs  INTEGER NOT NULL,
+    words INTEGER NOT NULL,
     crc   INTEGER NOT NULL,
     stamp INTEGER NOT NULL
 );

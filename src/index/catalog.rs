@@ -49,6 +49,8 @@ impl ToSql for LinkKind {
 pub struct Catalog {
     db: Connection,
     readers: Arc<Readers>,
+    /// Whether its last writer ended without closing it.
+    pub was_interrupted: bool,
 }
 
 impl Catalog {
@@ -56,6 +58,7 @@ impl Catalog {
     pub fn open(dir: &Path, layout: &Layout) -> Result<Self> {
         let path = dir.join("catalog.sqlite");
         let seal = path.with_extension("seal");
+        let was_interrupted = path.exists() && !seal.exists();
         if let Ok(sealed) = std::fs::read(&seal) {
             if sealed != stamp::of_paths(&[&path]).to_le_bytes() {
                 return Err(Error::other("the catalog changed while it was closed"));
@@ -84,7 +87,11 @@ impl Catalog {
         }
         db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304")?;
         let readers = Arc::new(Readers::new(path, pragma(&db, "application_id")?));
-        Ok(Self { db, readers })
+        Ok(Self {
+            db,
+            readers,
+            was_interrupted,
+        })
     }
 
     /// Notes how the file looks once all is in it, so that the next open can tell if it was changed.
@@ -117,12 +124,13 @@ impl Catalog {
     pub fn segments(&self) -> Result<Vec<SegmentRecord>> {
         let mut select = self
             .db
-            .prepare("SELECT id, docs, crc, stamp FROM segments")?;
+            .prepare("SELECT id, docs, words, crc, stamp FROM segments")?;
         let records = select.query_map([], |row| {
-            let (id, docs, crc, stamp) = row.try_into()?;
+            let (id, docs, words, crc, stamp) = row.try_into()?;
             Ok(SegmentRecord {
                 id,
                 docs,
+                words,
                 crc,
                 stamp,
             })
@@ -131,8 +139,14 @@ impl Catalog {
     }
 
     pub fn put_segment(&self, record: SegmentRecord) -> Result<()> {
-        let values = params![record.id, record.docs, record.crc, record.stamp];
-        self.execute("REPLACE INTO segments VALUES (?, ?, ?, ?)", values)
+        let values = params![
+            record.id,
+            record.docs,
+            record.words,
+            record.crc,
+            record.stamp
+        ];
+        self.execute("REPLACE INTO segments VALUES (?, ?, ?, ?, ?)", values)
     }
 
     pub fn remove_segment(&self, id: u32) -> Result<()> {

@@ -18,7 +18,6 @@ mod snapshot;
 mod stamp;
 pub mod text;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
@@ -176,6 +175,7 @@ impl Index {
             layout: &self.current.layout().clone(),
             dir: self.home.dir(),
             next_segment: &self.next_segment,
+            starts_small: std::mem::take(&mut self.catalog.was_interrupted),
             spare_cores: usize::from(!round.is_awaited),
             progress: round.progress,
             cancel: round.cancel,
@@ -185,6 +185,11 @@ impl Index {
                 Product::Segment(segment) => {
                     self.catalog.put_segment(segment.record())?;
                     self.current.add_segment(*segment);
+                }
+                Product::Checkpoint => {
+                    self.catalog.readers().expire_facts();
+                    self.catalog.commit()?;
+                    self.catalog.begin()?;
                 }
                 Product::File(entry, facts) => {
                     let old = self.current.entry(&entry.path);
@@ -319,48 +324,6 @@ impl Index {
         })
     }
 
-    /// Whether [`Index::compact`] has something to do.
-    pub fn wants_compacting(&self, idle: bool) -> bool {
-        !compact::choose(&self.current, idle).is_empty()
-    }
-
-    /// Does one merge of segments. Unless `idle`, it is a quick one or an overdue one.
-    pub fn compact(&mut self, idle: bool) -> Result<()> {
-        let id = self.next_segment.fetch_add(1, Ordering::Relaxed);
-        let shards = compact::choose(&self.current, idle);
-        let (mut parts, mut new_docs, mut owners) =
-            (Vec::new(), FxHashMap::default(), BTreeMap::new());
-        for shard in &shards {
-            let record = shard.segment.record();
-            let mut alive = Vec::new();
-            for (doc, owner) in (0..record.docs).filter_map(|doc| Some((doc, shard.owner(doc)?))) {
-                alive.push(doc);
-                new_docs.insert((record.id, doc), new_docs.len() as u32);
-                owners.extend(
-                    self.current
-                        .by_id(owner.entry)
-                        .map(|entry| (owner.entry, entry.clone())),
-                );
-            }
-            parts.push((&*shard.segment, alive));
-        }
-        let merged = Segment::merge(self.home.dir(), id, &parts)?;
-        self.catalog.begin()?;
-        self.catalog.put_segment(merged.record())?;
-        self.current.add_segment(merged);
-        for old in owners.into_values() {
-            let mut entry = Entry::clone(&old);
-            for piece in &mut entry.pieces {
-                if let Some(&doc) = new_docs.get(&(piece.segment, piece.doc)) {
-                    (piece.segment, piece.doc) = (id, doc);
-                }
-            }
-            self.catalog.put(&entry, None, true)?;
-            self.current.put(entry)?;
-        }
-        self.commit()
-    }
-
     fn commit(&mut self) -> Result<()> {
         let dead = self.current.drop_dead_segments();
         dead.iter()
@@ -390,7 +353,22 @@ fn load(source: &Arc<Source>, home: &Home) -> Result<(Catalog, Snapshot)> {
     }
     // A crash leaves segments that no commit came to list.
     home.keep_only(|path| listed.contains(path) || path.extension() != Some("segment".as_ref()))?;
-    catalog.for_each_entry(&snapshot.layout().clone(), |entry| snapshot.put(entry))?;
+    // A round that was killed after a checkpoint leaves files whose text never reached a segment.
+    let mut unfinished = Vec::new();
+    catalog.for_each_entry(&snapshot.layout().clone(), |entry| {
+        if !snapshot.has_segments_of(&entry) {
+            unfinished.push(entry.id);
+            return Ok(());
+        }
+        snapshot.put(entry)
+    })?;
+    if !unfinished.is_empty() {
+        catalog.begin()?;
+        unfinished
+            .into_iter()
+            .try_for_each(|id| catalog.remove(id))?;
+        catalog.commit()?;
+    }
     snapshot.mark_committed();
     Ok((catalog, snapshot))
 }

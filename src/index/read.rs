@@ -27,6 +27,9 @@ const MAX_THREADS: usize = 6;
 /// Less text than this is not worth another thread and its segment.
 const BYTES_PER_THREAD: u64 = 512 << 10;
 
+/// The size of each thread's first segment in a round that starts small. Each next one is twice that.
+const SMALL_SEGMENT: usize = 256 << 10;
+
 /// A file to read.
 pub struct Job {
     /// With its id, path and class.
@@ -43,6 +46,8 @@ pub enum Product {
     Vanished(Entry),
     /// Holds pieces of files that were sent before.
     Segment(Box<Segment>),
+    /// Much is done and more is to come, so what was sent is worth committing.
+    Checkpoint,
 }
 
 /// What the reading threads share.
@@ -52,6 +57,9 @@ pub struct Reading<'a> {
     pub layout: &'a Layout,
     pub dir: &'a Path,
     pub next_segment: &'a AtomicU32,
+    /// Whether the first segments are small. A caller that killed the last round may kill this
+    /// one too, and should find some of it done.
+    pub starts_small: bool,
     pub spare_cores: usize,
     pub progress: &'a Progress,
     pub cancel: &'a Cancel,
@@ -79,7 +87,12 @@ impl Reading<'_> {
             let mut worker = Worker {
                 reading: self,
                 builder: None,
-                segment_bytes,
+                segment_bytes: if self.starts_small {
+                    SMALL_SEGMENT
+                } else {
+                    segment_bytes
+                },
+                max_segment_bytes: segment_bytes,
                 emit,
             };
             while let Some(job) = jobs.get(next_job.fetch_add(1, Ordering::Relaxed)) {
@@ -98,8 +111,9 @@ impl Reading<'_> {
                 scope.spawn(move || {
                     let mut batch = Vec::new();
                     let done = work(&mut |product| {
+                        let is_urgent = matches!(product, Product::Checkpoint);
                         batch.push(product);
-                        if batch.len() == 128 {
+                        if is_urgent || batch.len() == 128 {
                             sender
                                 .send(Ok(std::mem::take(&mut batch)))
                                 .map_err(Error::other)?;
@@ -120,6 +134,7 @@ struct Worker<'a> {
     reading: &'a Reading<'a>,
     builder: Option<Builder>,
     segment_bytes: usize,
+    max_segment_bytes: usize,
     emit: &'a mut dyn FnMut(Product) -> Result<()>,
 }
 
@@ -302,6 +317,8 @@ impl Worker<'_> {
             .is_some_and(|builder| builder.text_bytes() >= self.segment_bytes)
         {
             self.flush()?;
+            (self.emit)(Product::Checkpoint)?;
+            self.segment_bytes = (2 * self.segment_bytes).min(self.max_segment_bytes);
         }
         let builder = match &mut self.builder {
             Some(builder) => builder,

@@ -64,6 +64,7 @@ pub struct Shard {
     pub segment: Arc<Segment>,
     owners: Arc<Vec<Option<Owner>>>,
     alive: u32,
+    alive_words: u64,
 }
 
 /// The file that a document is a piece of.
@@ -132,6 +133,11 @@ impl Shard {
     /// How many documents are alive.
     pub fn alive(&self) -> u32 {
         self.alive
+    }
+
+    /// How many words those have.
+    pub(super) fn alive_words(&self) -> u64 {
+        self.alive_words
     }
 }
 
@@ -290,8 +296,14 @@ impl Snapshot {
                 segment: Arc::new(segment),
                 owners,
                 alive: 0,
+                alive_words: 0,
             },
         );
+    }
+
+    pub(super) fn has_segments_of(&self, entry: &Entry) -> bool {
+        let mut pieces = entry.pieces.iter();
+        pieces.all(|piece| self.shards.contains_key(&piece.segment))
     }
 
     /// Forgets the segments in which nothing is alive, and returns their numbers.
@@ -356,11 +368,13 @@ impl Snapshot {
                 line: start.line,
                 position: start.position,
             });
-            shard.alive = if present {
-                shard.alive + 1
+            if present {
+                shard.alive += 1;
+                shard.alive_words += u64::from(piece.positions);
             } else {
-                shard.alive - 1
-            };
+                shard.alive -= 1;
+                shard.alive_words -= u64::from(piece.positions);
+            }
         }
         Ok(())
     }

@@ -105,3 +105,37 @@ fn clean_removes_the_chosen_index_and_says_how_much() {
         "freed 0 B\n"
     );
 }
+
+#[test]
+fn an_index_that_is_never_mounted_frees_the_space_of_old_text() {
+    let script = r#"
+        for round in {1..8}; do
+            seq -f "round$round-%g" 40000 > w/report.txt
+            echo "note $round" > "w/note$round.md"
+            workfs index -C w >&2
+        done
+        cat .cache/workfs/*/*.segment | wc -c
+        workfs index --rebuild -C w >&2
+        cat .cache/workfs/*/*.segment | wc -c"#;
+    let sizes = Sandbox::new().sh(&format!("mkdir w; {script}")).ok();
+    let sizes: Vec<u64> = sizes.lines().map(|size| size.parse().unwrap()).collect();
+    assert!(sizes[0] < sizes[1] * 3 / 2, "{sizes:?}");
+}
+
+#[test]
+fn a_first_index_that_is_killed_keeps_its_progress() {
+    let sandbox = Sandbox::new();
+    let script = r#"
+        mkdir w
+        for n in {1..150}; do seq -f "word$n-%g common" 6000 > "w/$n.txt"; done
+        committed() { sqlite3 -readonly .cache/workfs/*/catalog.sqlite 'select id from segments' 2>/dev/null; }
+        taskset -c 0 workfs index -C w & until [[ $(committed) ]]; do sleep 0.01; done
+        kill -9 $! || true
+        wait
+        first=$(stat -c '%i %y' .cache/workfs/*/0.segment)
+        workfs grep -C w -- '-6000 common' | wc -l
+        workfs sql -C w 'select count(*) from files' | tail -1
+        [[ $(stat -c '%i %y' .cache/workfs/*/0.segment) == "$first" ]]"#;
+    let found = sandbox.sh(script).ok();
+    assert_eq!(found, "150\n150\n");
+}

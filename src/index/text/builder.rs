@@ -33,6 +33,7 @@ pub struct Builder {
     segment: tantivy::Segment,
     store: StoreWriter,
     text_bytes: usize,
+    positions: u64,
     vocabulary: Vocabulary,
     /// Terms with their positions.
     words: PerDocument<u32>,
@@ -57,6 +58,7 @@ impl Builder {
             segment,
             store,
             text_bytes: 0,
+            positions: 0,
             vocabulary: Vocabulary::default(),
             words: PerDocument::default(),
             trigrams: PerDocument::default(),
@@ -100,6 +102,7 @@ impl Builder {
         }
         self.store.store_bytes(&stored::encode(&table, piece))?;
         self.text_bytes += piece.len() + 64;
+        self.positions += u64::from(position);
         Ok((doc, position, language))
     }
 
@@ -142,7 +145,14 @@ impl Builder {
         tantivy::columnar::ColumnarWriter::default().serialize(docs, None, &mut columns)?;
         columns.flush()?;
         columns.terminate()?;
-        Segment::create(dir, self.id, docs, &self.files, &self.segment)
+        Segment::create(
+            dir,
+            self.id,
+            docs,
+            self.positions,
+            &self.files,
+            &self.segment,
+        )
     }
 }
 

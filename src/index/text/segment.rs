@@ -27,6 +27,8 @@ pub struct SegmentRecord {
     pub id: u32,
     /// How many documents it holds, alive or not.
     pub docs: u32,
+    /// How many words those have.
+    pub words: u64,
     /// The CRC-32 of its file.
     pub crc: u32,
     /// The stamp that its file had when the CRC was last known to hold.
@@ -69,6 +71,7 @@ impl Segment {
         dir: &Path,
         id: u32,
         docs: u32,
+        words: u64,
         files: &RamDirectory,
         built: &tantivy::Segment,
     ) -> Result<Self> {
@@ -76,26 +79,27 @@ impl Segment {
         let writing = || format!("cannot write {}", path.display());
         let file = File::create_new(&path).with_context(writing)?;
         let crc = bundle::write(files, built, &file).with_context(writing)?;
-        Self::with_file(file, id, docs, crc)
+        Self::with_file(file, id, docs, words, crc)
     }
 
     /// Opens a segment, and fails if it is not what was written.
     pub fn open(dir: &Path, record: SegmentRecord) -> Result<Self> {
         let file = File::open(Self::path(dir, record.id))?;
-        let segment = Self::with_file(file, record.id, record.docs, record.crc)?;
+        let segment = Self::with_file(file, record.id, record.docs, record.words, record.crc)?;
         if segment.record != record {
             segment.verify()?;
         }
         Ok(segment)
     }
 
-    fn with_file(file: File, id: u32, docs: u32, crc: u32) -> Result<Self> {
+    fn with_file(file: File, id: u32, docs: u32, words: u64, crc: u32) -> Result<Self> {
         let metadata = file.metadata()?;
         let stamp = stamp::of_segment(&metadata);
         Ok(Self {
             record: SegmentRecord {
                 id,
                 docs,
+                words,
                 crc,
                 stamp,
             },
@@ -105,8 +109,9 @@ impl Segment {
         })
     }
 
-    /// Writes segment `id` with the given documents of others, numbered in that order.
-    pub fn merge(dir: &Path, id: u32, parts: &[(&Self, Vec<u32>)]) -> Result<Self> {
+    /// Writes segment `id` with the given documents of others, numbered in that order. Together
+    /// they have `words`.
+    pub fn merge(dir: &Path, id: u32, parts: &[(&Self, Vec<u32>)], words: u64) -> Result<Self> {
         let (mut segments, mut filters, mut docs) = (Vec::new(), Vec::new(), 0);
         for (part, kept) in parts {
             let mut alive = BitSet::with_max_value(part.record.docs);
@@ -120,7 +125,14 @@ impl Segment {
         let files = RamDirectory::create();
         let merged =
             merge_filtered_segments(&segments, bundle::settings(), filters, files.clone())?;
-        Self::create(dir, id, docs, &files, &merged.searchable_segments()?[0])
+        Self::create(
+            dir,
+            id,
+            docs,
+            words,
+            &files,
+            &merged.searchable_segments()?[0],
+        )
     }
 
     /// What the catalog keeps of this segment.
