@@ -10,6 +10,7 @@ mod facts;
 mod home;
 mod passages;
 mod pieces;
+mod purge;
 mod read;
 mod readers;
 mod scan;
@@ -210,6 +211,10 @@ impl Index {
         let changed = gone_paths
             .chain(entries.iter().map(|entry| entry.path.clone()))
             .collect();
+        let replaced = entries
+            .iter()
+            .filter_map(|new| self.current.entry(&new.path));
+        let outdated: Vec<_> = replaced.chain(&gone).cloned().collect();
         for entry in gone {
             self.catalog.remove(entry.id)?;
             self.current.remove(&entry)?;
@@ -218,6 +223,7 @@ impl Index {
         entries
             .into_iter()
             .try_for_each(|entry| self.current.put(entry))?;
+        self.purge(&outdated)?;
         self.catalog.readers().expire_facts();
         self.commit()?;
         Ok(changed)

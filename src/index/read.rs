@@ -17,6 +17,7 @@ use super::text::terms::Zone;
 use super::text::{Builder, HEADING_STRIDE, Segment};
 use super::{MAX_TEXT_BYTES, Progress, stamp};
 use crate::extract::{self, FactReader, Facts, FileFormat, Location};
+use crate::extract::{has_private_key, is_confidential_name};
 use crate::tree::{Meta, Reader, Tree};
 use crate::workspace::Layout;
 use crate::{Cancel, Error, Hasher, Result};
@@ -294,7 +295,12 @@ impl Worker<'_> {
     }
 
     /// Adds the file's name, title and headings to the piece that was added last.
-    fn add_head(&mut self, entry: &mut Entry, facts: Facts) -> Box<Facts> {
+    fn add_head(&mut self, entry: &mut Entry, mut facts: Facts) -> Box<Facts> {
+        // SQLite leaves traces of what it deletes, so a secret never enters the catalog.
+        let is_secret = |summary: &mut String| {
+            is_confidential_name(entry.path.name()) || has_private_key(summary.as_bytes())
+        };
+        facts.summary.take_if(is_secret);
         let builder = self.builder.as_mut().expect("a piece was just added");
         builder.add_to_zone(Zone::Name, entry.path.name(), 0);
         builder.add_to_zone(Zone::Title, facts.title.as_bytes(), 0);

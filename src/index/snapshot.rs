@@ -197,9 +197,14 @@ impl Snapshot {
         self.shards.values()
     }
 
+    /// The segment that has `id`, which a piece of this snapshot named.
+    pub(super) fn shard(&self, id: u32) -> &Shard {
+        &self.shards[&id]
+    }
+
     /// The stored copy of a piece.
     pub fn stored(&self, piece: &Piece) -> Result<Stored> {
-        self.shards[&piece.segment].segment.stored(piece.doc)
+        self.shard(piece.segment).segment.stored(piece.doc)
     }
 
     /// All the text of a file: from the index, or from the source if it is skipped or over the

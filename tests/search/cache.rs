@@ -139,3 +139,26 @@ fn a_first_index_that_is_killed_keeps_its_progress() {
     let found = sandbox.sh(script).ok();
     assert_eq!(found, "150\n150\n");
 }
+
+#[test]
+fn secrets_leave_the_cache_when_they_are_deleted_or_replaced() {
+    let sandbox = indexed();
+    sandbox.write("w/.env", "TOKEN=qxzvwkjq\n");
+    sandbox.write(
+        "w/deploy",
+        "-----BEGIN OPENSSH PRIVATE KEY-----\njqkwvzxq\n",
+    );
+    let traces = "workfs index -C w >&2; cat .cache/workfs/*/* | { grep -aoE 'qxzvwkjq|jqkwvzxq' || true; } | sort -u";
+    sandbox.workfs(&["index", "--rebuild", "-C", "w"]).ok();
+    assert_eq!(sandbox.sh(traces).ok(), "jqkwvzxq\nqxzvwkjq\n");
+    sandbox.write("w/.env", "TOKEN=new\n");
+    assert_eq!(sandbox.sh(&format!("rm w/deploy; {traces}")).ok(), "");
+    assert_eq!(
+        sandbox
+            .workfs(&["grep", "-C", "w", "word.9 "])
+            .ok()
+            .lines()
+            .count(),
+        9
+    );
+}
