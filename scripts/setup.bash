@@ -25,7 +25,7 @@ need_packages() {
 # Installs the programs that the tests drive through real mounts.
 need_test_packages() {
     need_packages gcc libc6-dev fuse3 curl git ripgrep vim rsync sqlite3 lmdb-utils jq \
-        perl attr acl util-linux bsdutils procps
+        perl attr acl util-linux bsdutils procps bindfs strace
 }
 
 # Installs PyPI packages into an environment under target/, and puts it on the PATH.

@@ -69,11 +69,14 @@ pub fn temporary() -> Result<PathBuf> {
 
 /// A place for large files without a name: the cache if it can be written, as `/tmp` may be memory.
 pub fn spill() -> Result<PathBuf> {
-    let cache = cache()?;
-    match create_private(&cache).is_ok() && is_writable(&cache) {
-        true => Ok(cache),
+    match is_cache_writable() {
+        true => cache(),
         false => temporary(),
     }
+}
+
+pub fn is_cache_writable() -> bool {
+    cache().is_ok_and(|cache| create_private(&cache).is_ok() && is_writable(&cache))
 }
 
 /// `access` knows nothing of Landlock, so this makes a file.

@@ -75,7 +75,6 @@ pub mod render;
 
 mod request;
 
-#[allow(dead_code, unused_imports)]
 mod service;
 
 #[doc(hidden)]
@@ -84,6 +83,7 @@ pub mod projection;
 mod fs;
 
 mod daemon;
+mod mcp;
 
 #[doc(hidden)]
 pub mod cli;

@@ -20,11 +20,6 @@ const IN_MEMORY: usize = 16 << 20;
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);
 
 impl Target {
-    /// Prints the answer to `question`, and any notes on it.
-    pub(super) fn print(&self, question: Question, format: Format) -> Result<Exit> {
-        print(slice::from_ref(self), question, format)
-    }
-
     /// Writes the answer to `question` to `out`.
     pub fn ask(&self, question: Question, format: Format, out: &mut dyn Write) -> Result<Outcome> {
         answer(slice::from_ref(self), question, format, out)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 
-use super::ask::text_format;
+use super::ask::{print, text_format};
 use super::target::{SourceArg, Target};
 use super::{Exit, count, say};
 use crate::engine::{Engine, Mode};
@@ -134,7 +134,7 @@ impl Command {
                 let (target, _) = source.resolve_whole(None)?;
                 limits.apply(&target)?;
                 let summary = HistoryQuestion::Summary(Thoroughness::Contents);
-                target.print(Question::History(summary), format(json))
+                print(&[target], Question::History(summary), format(json))
             }
         }
     }

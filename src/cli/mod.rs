@@ -1,5 +1,6 @@
 //! The command line: arguments in, an exit status out.
 
+mod agent;
 mod archive;
 mod ask;
 mod history;
@@ -47,6 +48,8 @@ enum Command {
     Report(report::Command),
     #[command(flatten)]
     History(history::Command),
+    #[command(flatten)]
+    Agent(agent::Command),
     #[command(flatten)]
     Workspace(workspace::Command),
     #[command(flatten)]
@@ -111,6 +114,7 @@ fn run(command: Command) -> Result<Exit> {
         Command::Model(command) => command.run(),
         Command::Report(command) => command.run(),
         Command::History(command) => command.run(),
+        Command::Agent(command) => command.run(),
         Command::Workspace(command) => command.run(),
         Command::Archive(command) => command.run(),
         Command::Manual(command) => command.run(),

@@ -7,13 +7,14 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 
-use super::ask::text_format;
-use super::target::{SourceArg, Target};
+use super::ask::{print, text_format};
+use super::target::{SourceArg, SourcesArg, Target};
 use super::{Exit, count, say};
 use crate::engine::{MeaningStatus, Status};
 use crate::query::history::HistoryQuestion;
 use crate::query::{Ask, Grep, Question, Search, gaps};
 use crate::render::Format;
+use crate::service::find_path;
 use crate::source::Source;
 use crate::{Result, index};
 
@@ -32,7 +33,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
         #[command(flatten)]
-        source: SourceArg,
+        source: SourcesArg,
     },
     /// Find files by their words, best first
     #[command(after_help = SEARCH_EXAMPLES)]
@@ -118,7 +119,7 @@ pub struct Listing {
     #[arg(short = 'l', long, conflicts_with = "json")]
     files_with_matches: bool,
     #[command(flatten)]
-    source: SourceArg,
+    source: SourcesArg,
 }
 
 impl Listing {
@@ -145,9 +146,11 @@ impl Command {
             } => {
                 let question = words.join(OsStr::new(" ")).to_string_lossy().into();
                 let format = if json { Format::Json } else { text_format() };
-                source
-                    .resolve()?
-                    .print(Question::Ask(Ask { question, budget }), format)
+                print(
+                    &source.resolve()?,
+                    Question::Ask(Ask { question, budget }),
+                    format,
+                )
             }
             Self::Search {
                 words,
@@ -160,8 +163,11 @@ impl Command {
                     any,
                     limit,
                 };
-                let target = listing.source.resolve()?;
-                target.print(Question::Search(search), listing.format())
+                print(
+                    &listing.source.resolve()?,
+                    Question::Search(search),
+                    listing.format(),
+                )
             }
             Self::Grep {
                 pattern,
@@ -173,23 +179,20 @@ impl Command {
                 listing,
                 ..
             } => {
-                let target = listing.source.resolve()?;
-                let paths = paths
-                    .iter()
-                    .map(|path| target.inside(path))
-                    .collect::<Result<_>>()?;
                 let grep = Grep {
                     pattern,
                     ignore_case,
                     fixed,
                     word,
-                    paths,
+                    paths: Vec::new(),
                 };
-                let question = match history {
-                    true => Question::History(HistoryQuestion::Grep(grep)),
-                    false => Question::Grep(grep),
-                };
-                target.print(question, listing.format())
+                grep_in(
+                    &listing.source.resolve()?,
+                    &paths,
+                    grep,
+                    history,
+                    listing.format(),
+                )
             }
             Self::Index { rebuild, source } => update(&source.resolve()?, rebuild),
             Self::Clean { source } => clean(source),
@@ -250,6 +253,41 @@ pub fn protect_exclusions(mut arguments: Vec<OsString>) -> Vec<OsString> {
         }
     }
     arguments
+}
+
+/// Runs `grep` on all `targets`, or on `paths` in each target that holds some. Each has its own `history`.
+fn grep_in(
+    targets: &[Target],
+    paths: &[PathBuf],
+    grep: Grep,
+    history: bool,
+    format: Format,
+) -> Result<Exit> {
+    if paths.is_empty() && !history {
+        return print(targets, Question::Grep(grep), format);
+    }
+    let found = paths.iter().map(|path| find_path(targets, path));
+    let found = found.collect::<Result<Vec<_>>>()?;
+    let mut any_matched = false;
+    for target in targets {
+        let inside = found
+            .iter()
+            .filter(|(holder, _)| std::ptr::eq(*holder, target));
+        let inside: Vec<_> = inside.map(|(_, path)| path.clone()).collect();
+        if paths.is_empty() || !inside.is_empty() {
+            let grep = Grep {
+                paths: inside,
+                ..grep.clone()
+            };
+            let question = match history {
+                true => Question::History(HistoryQuestion::Grep(grep)),
+                false => Question::Grep(grep),
+            };
+            let exit = print(std::slice::from_ref(target), question, format)?;
+            any_matched |= matches!(exit, Exit::Success);
+        }
+    }
+    Ok(Exit::success_if(any_matched))
 }
 
 fn update(target: &Target, rebuild: bool) -> Result<Exit> {

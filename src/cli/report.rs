@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use super::Exit;
-use super::ask::text_format;
-use super::target::SourceArg;
+use super::ask::{print, text_format};
+use super::target::{SessionsArg, SourceArg};
 use crate::Result;
 use crate::query::Question;
 use crate::query::reports::Report;
@@ -46,6 +46,8 @@ Examples:
         path: Option<PathBuf>,
         #[command(flatten)]
         source: SourceArg,
+        #[command(flatten)]
+        sessions: SessionsArg,
         /// Show at most N changes
         #[arg(short = 'n', value_name = "N")]
         limit: Option<NonZeroUsize>,
@@ -64,6 +66,8 @@ Examples:
         name: String,
         #[command(flatten)]
         source: SourceArg,
+        #[command(flatten)]
+        sessions: SessionsArg,
     },
     /// Show a file's outline, tags, tasks, links, backlinks and changes
     #[command(after_help = "Examples:\n  workfs about memory/project/decisions.md")]
@@ -72,6 +76,8 @@ Examples:
         path: PathBuf,
         #[command(flatten)]
         source: SourceArg,
+        #[command(flatten)]
+        sessions: SessionsArg,
         /// Print one JSON object
         #[arg(long)]
         json: bool,
@@ -81,30 +87,54 @@ Examples:
 impl Command {
     pub(super) fn run(self) -> Result<Exit> {
         let format = |json| if json { Format::Json } else { text_format() };
-        let (target, report, format) = match self {
+        let (targets, report, format) = match self {
             Self::Sql {
                 statement,
                 source,
                 json,
-            } => (source.resolve()?, Report::Sql(statement), format(json)),
+            } => (
+                vec![source.resolve()?],
+                Report::Sql(statement),
+                format(json),
+            ),
             Self::Log {
                 path,
                 source,
+                sessions,
                 limit,
                 json,
             } => {
                 let (target, path) = source.resolve_whole(path.as_deref())?;
                 let limit = limit.map(NonZeroUsize::get);
-                (target, Report::Log { path, limit }, format(json))
+                (
+                    sessions.added_to(target)?,
+                    Report::Log { path, limit },
+                    format(json),
+                )
             }
-            Self::View { name, source } => {
-                (source.resolve()?, Report::NamedView(name), Format::Text)
-            }
-            Self::About { path, source, json } => {
+            Self::View {
+                name,
+                source,
+                sessions,
+            } => (
+                sessions.added_to(source.resolve()?)?,
+                Report::NamedView(name),
+                Format::Text,
+            ),
+            Self::About {
+                path,
+                source,
+                sessions,
+                json,
+            } => {
                 let (target, path) = source.resolve_whole(Some(&path))?;
-                (target, Report::About(path), format(json))
+                (
+                    sessions.added_to(target)?,
+                    Report::About(path),
+                    format(json),
+                )
             }
         };
-        target.print(Question::Report(report), format)
+        print(&targets, Question::Report(report), format)
     }
 }

@@ -40,6 +40,9 @@ pub struct MountStatus {
     pub mode: Mode,
     #[serde(flatten)]
     pub options: Options,
+    /// The other sources that its questions cover.
+    #[serde(default)]
+    pub with: Vec<String>,
     pub pid: u32,
     /// `None` in the foreground.
     pub log: Option<String>,

@@ -8,6 +8,7 @@ use std::process::{ChildStdin, Command, Stdio};
 use serde::{Deserialize, Serialize};
 
 use super::request::{Mode, MountRequest};
+use crate::source::Sessions;
 use crate::{Context, Error, Result};
 
 /// A mount that has just become usable.
@@ -30,7 +31,14 @@ pub fn launch(request: &MountRequest) -> Result<(Started, Option<ChildStdin>)> {
         ("--strict", request.options.strict),
         ("--no-history", request.options.no_history),
         ("-onoexec", request.options.no_exec),
+        ("--project", request.project),
+        ("--sessions", request.sessions == Some(Sessions::OfProject)),
+        ("--all-sessions", request.sessions == Some(Sessions::All)),
     ];
+    let with = request
+        .with
+        .iter()
+        .map(|path| OsString::from_iter(["--with=".as_ref(), path.as_os_str()]));
     let mut child = Command::new(std::env::current_exe()?)
         .args(["mount", "--daemon"])
         .args(
@@ -39,6 +47,7 @@ pub fn launch(request: &MountRequest) -> Result<(Started, Option<ChildStdin>)> {
                 .filter(|(_, is_on)| *is_on)
                 .map(|(flag, _)| flag),
         )
+        .args(with)
         .arg("--")
         .arg(&request.source)
         .args(&request.point)

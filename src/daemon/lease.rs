@@ -78,6 +78,8 @@ impl Lease {
             source: source.into(),
             point,
             options,
+            project: true,
+            ..MountRequest::default()
         };
         // The daemon waits for its first lease until its stdin closes.
         let (started, _stdin) =

@@ -9,13 +9,15 @@ use rustix::fs::Access;
 use super::release::detach;
 use super::request::{Mode, MountRequest};
 use crate::mounts::{self, resolve};
-use crate::service::Target;
+use crate::service::{Selection, Target};
 use crate::workspace::INDEXES;
 use crate::{Context, Error, Result, dirs, workspace};
 
 /// A request that was checked. Its paths are canonical.
 pub struct Plan {
     pub source: PathBuf,
+    /// The other sources that questions cover.
+    pub others: Vec<Target>,
     pub point: Point,
     pub mode: Mode,
     /// What the user should be told.
@@ -42,6 +44,7 @@ impl Plan {
     pub fn new(request: &MountRequest) -> Result<Self> {
         let mut notes = Vec::new();
         let target = find_source(request, &mut notes)?;
+        let others = find_others(request, &target, &mut notes)?;
         let mounting = || format!("cannot mount {}", request.source.display());
         let (mut point, mode) = place(request, &target).with_context(mounting)?;
         let source = target.source;
@@ -52,6 +55,7 @@ impl Plan {
         }
         Ok(Self {
             source,
+            others,
             point,
             mode,
             notes,
@@ -85,15 +89,27 @@ fn find_source(request: &MountRequest, notes: &mut Vec<String>) -> Result<Target
             ));
         }
     }
-    let located = workspace::locate(&given);
-    if located != given {
-        notes.push(format!(
-            "using {}",
-            workspace::locate(&request.source).display()
-        ));
+    locate(&request.source, request, notes)
+}
+
+fn find_others(
+    request: &MountRequest,
+    mounted: &Target,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Target>> {
+    let mut named = vec![mounted.clone()];
+    for path in &request.with {
+        named.push(locate(path, request, notes)?);
     }
-    let located = resolve(&located)?;
-    Ok(Target::at_root(located))
+    Ok(Selection::new(named, request.sessions)
+        .lasting_targets()?
+        .split_off(1))
+}
+
+fn locate(path: &Path, request: &MountRequest, notes: &mut Vec<String>) -> Result<Target> {
+    let (target, inner) = Target::locate(path, request.project)?;
+    notes.extend(inner.map(|inner| format!("using {}", inner.display())));
+    Ok(target)
 }
 
 fn place(request: &MountRequest, target: &Target) -> Result<(Point, Mode)> {

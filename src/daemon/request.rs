@@ -5,11 +5,18 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug)]
+use crate::source::Sessions;
+
+#[derive(Clone, Debug, Default)]
 pub struct MountRequest {
     pub source: PathBuf,
     pub point: Option<PathBuf>,
     pub options: Options,
+    /// Takes the sources as they are, and not their `agent-workspace/`.
+    pub project: bool,
+    /// Other sources that questions cover.
+    pub with: Vec<PathBuf>,
+    pub sessions: Option<Sessions>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -25,7 +25,7 @@ use crate::fs::{ArchiveFs, linger, threads};
 use crate::mounts::{self, Mount};
 use crate::projection::Projection;
 use crate::service::socket::Listener;
-use crate::service::{self, Address, Role, Server};
+use crate::service::{self, Address, Role, Server, Target};
 use crate::source::Source;
 use crate::workspace::INDEXES;
 use crate::{Context, Error, RelPath, Result};
@@ -95,9 +95,15 @@ impl Daemon {
                 server.listen(&address)?;
             }
             let (mode, options) = (plan.mode, request.options);
+            let with = plan
+                .others
+                .iter()
+                .map(|other| other.root.display().to_string());
+            let with: Vec<_> = with.collect();
             let status = move || MountStatus {
                 mode,
                 options,
+                with: with.clone(),
                 pid: std::process::id(),
                 log: log.as_ref().map(|log| log.display().to_string()),
                 index: engine.status(),
@@ -246,6 +252,9 @@ fn serve(
         shared: options.allow_other,
     };
     let mut projection = Projection::new(engine.clone(), root);
+    for other in &plan.others {
+        projection.add_source(start_other(other, server)?, other.root.clone());
+    }
     projection.take_requests_for(server.clone());
     let indexes = Indexes::new(projection, source.clone(), placement);
     let config = config(plan, options);
@@ -282,6 +291,18 @@ fn serve(
         .start(notifier, point)
         .inspect_err(|_| drop(release::detach(point)))?;
     Ok(Served::Directory(caches))
+}
+
+/// Starts the engine of a source that is not mounted, and serves it unless another mount does.
+fn start_other(other: &Target, server: &Arc<Server>) -> Result<Arc<Engine>> {
+    let (address, source) = (other.address()?, other.open()?);
+    service::take_over(&address);
+    let engine = Engine::start(source, engine::Mode::Live);
+    server.add(address.clone(), engine.clone());
+    if !service::is_served(&address) {
+        server.listen(&address)?;
+    }
+    Ok(engine)
 }
 
 fn config(plan: &Plan, options: Options) -> Config {

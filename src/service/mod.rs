@@ -3,7 +3,9 @@
 //! A mount's daemon and `workfs mcp` each run a [`Server`]. A command tries [`ask`] first, and
 //! starts engines of its own if nobody answers.
 
+mod cache;
 mod client;
+mod selection;
 mod server;
 pub mod socket;
 mod target;
@@ -14,7 +16,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use cache::EngineCache;
 pub use client::{ask, is_served, progress, take_over};
+pub use selection::{Selection, find_path};
 pub use server::{Role, Server};
 pub use target::{Address, Target, resolved};
 pub use through_mount::REQUESTS;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::socket;
 use crate::mounts::{self, Mount};
 use crate::source::Source;
-use crate::{Context, Digest, Error, RelPath, Result};
+use crate::{Context, Digest, Error, RelPath, Result, workspace};
 
 /// Names a source by what it is and not by its path, which another may take at any time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -71,6 +71,23 @@ enum Origin {
 }
 
 impl Target {
+    /// The source that `path` stands for. A project root stands for its `agent-workspace/`, which is
+    /// then returned too, unless it is to be taken `as_it_is`.
+    pub fn locate(path: &Path, as_it_is: bool) -> Result<(Self, Option<PathBuf>)> {
+        let resolve = |path: &Path| {
+            mounts::resolve(path).with_context(|| format!("cannot open {}", path.display()))
+        };
+        let root = resolve(path)?;
+        // A mount is taken without a look inside, since its daemon may be stopped.
+        if let Some(mount) = mounts::at(&root) {
+            return Ok((Self::of_mount(mount), None));
+        }
+        match Some(workspace::locate(path)).filter(|inner| !as_it_is && inner != path) {
+            Some(inner) => Ok((Self::at_root(resolve(&inner)?), Some(inner))),
+            None => Ok((Self::native(root), None)),
+        }
+    }
+
     /// The source at `root`, or that of the mount there. `root` must be canonical.
     pub fn at_root(root: PathBuf) -> Self {
         match mounts::at(&root) {
@@ -116,6 +133,12 @@ impl Target {
             Origin::Mount(mount) => Ok(Address::of_mount(mount)),
             Origin::Open(source) => Ok(Address::new(("key", source.key()))),
         }
+    }
+
+    /// The same for two targets that would share an index, such as two copies of one archive.
+    pub(super) fn identity(&self) -> String {
+        let path = || self.source.display().to_string();
+        self.open().map_or_else(|_| path(), |source| source.key())
     }
 
     /// Opens the source for an engine in this process.

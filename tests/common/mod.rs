@@ -15,6 +15,15 @@ pub const WORKFS: &str = env!("CARGO_BIN_EXE_workfs");
 /// Seconds after which a command is killed, so that a stuck mount cannot hang the tests.
 const TIMEOUT: &str = "120";
 
+/// These would lead `--sessions` to the real logs.
+const AGENT_DIRECTORIES: [&str; 5] = [
+    "CLAUDE_CONFIG_DIR",
+    "CODEX_HOME",
+    "GEMINI_CLI_HOME",
+    "PI_CODING_AGENT_DIR",
+    "PI_CODING_AGENT_SESSION_DIR",
+];
+
 /// A temporary directory with its own cache and state.
 pub struct Sandbox {
     dir: tempfile::TempDir,
@@ -53,10 +62,14 @@ impl Sandbox {
             .arg(program)
             .current_dir(self.root())
             .env("PATH", format!("{bin}:{}", std::env::var("PATH").unwrap()))
+            .env("HOME", self.root())
             .env("XDG_CACHE_HOME", self.path(".cache"))
             .env("XDG_DATA_HOME", self.path(".data"))
             .env("XDG_STATE_HOME", self.path(".state"))
             .env("GIT_CONFIG_GLOBAL", "/dev/null");
+        for name in AGENT_DIRECTORIES {
+            command.env_remove(name);
+        }
         command
     }
 

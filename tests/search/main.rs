@@ -5,6 +5,8 @@ mod cache;
 mod commands;
 #[path = "../common/mod.rs"]
 mod common;
+mod mcp;
 mod meaning;
 mod model;
+mod sources;
 mod text;

@@ -3,7 +3,8 @@
 
 use std::ffi::OsString;
 
-use crate::daemon::{MountRequest, Options};
+use crate::daemon::MountRequest;
+use crate::source::Sessions;
 use crate::{Error, Result};
 
 /// Meant for `mount` itself, or asking for what workfs does anyway. `mount.fuse3` adds `dev` and
@@ -47,7 +48,8 @@ pub fn as_mount_command(
     arguments
 }
 
-pub fn apply(words: &[String], options: &mut Options) -> Result<()> {
+pub fn apply(words: &[String], request: &mut MountRequest) -> Result<()> {
+    let options = &mut request.options;
     for word in words {
         match word.as_str() {
             "ro" => options.read_only = true,
@@ -55,12 +57,16 @@ pub fn apply(words: &[String], options: &mut Options) -> Result<()> {
             "strict" => options.strict = true,
             "no_history" => options.no_history = true,
             "noexec" => options.no_exec = true,
+            "project" => request.project = true,
+            "sessions" => request.sessions = Some(Sessions::OfProject),
+            "all_sessions" => request.sessions = Some(Sessions::All),
+            word if let Some(other) = word.strip_prefix("with=") => request.with.push(other.into()),
             word if IGNORED.contains(&word)
                 || word.starts_with("x-")
                 || word.starts_with("user=") => {}
             word => {
                 return Err(Error::invalid(format!(
-                    "unknown mount option {word:?}; workfs has ro, allow_other, strict, noexec and no_history"
+                    "unknown mount option {word:?}; `workfs mount --help` lists them"
                 )));
             }
         }

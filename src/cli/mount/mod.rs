@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 pub use fstab::as_mount_command;
 
+use super::target::{ProjectArg, SessionsArg};
 use super::{Exit, say};
 use crate::daemon::{self, Daemon, Mode, MountRequest, Options, Started};
 use crate::escape::Escaped;
@@ -81,7 +82,14 @@ pub struct MountArgs {
     /// Keep the journal of changes, but no contents
     #[arg(long)]
     no_history: bool,
-    /// Options as in fstab: ro, allow_other, strict, noexec, no_history
+    /// Have questions cover this directory or .work file too; repeat it for several
+    #[arg(long, value_name = "OTHER")]
+    with: Vec<PathBuf>,
+    #[command(flatten)]
+    project: ProjectArg,
+    #[command(flatten)]
+    sessions: SessionsArg,
+    /// Options as in fstab: ro, allow_other, strict, noexec, no_history, project, sessions, all_sessions, with=OTHER
     #[arg(short = 'o', value_name = "OPTIONS", value_delimiter = ',')]
     options: Vec<String>,
     /// Be the daemon that another command has launched.
@@ -112,7 +120,7 @@ impl Command {
 
 impl MountArgs {
     fn run(self) -> Result<()> {
-        let mut options = Options {
+        let options = Options {
             read_only: self.read_only,
             allow_other: self.allow_other,
             strict: self.strict,
@@ -120,12 +128,15 @@ impl MountArgs {
             no_history: self.no_history,
             temporary: self.temporary,
         };
-        fstab::apply(&self.options, &mut options)?;
-        let request = MountRequest {
+        let mut request = MountRequest {
             source: self.source,
             point: self.mountpoint,
             options,
+            project: self.project.project,
+            with: self.with,
+            sessions: self.sessions.chosen(),
         };
+        fstab::apply(&self.options, &mut request)?;
 
         if self.daemon {
             daemon::leave_terminal()?;

@@ -12,7 +12,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use crate::cli::target::Target;
+use crate::cli::target::ProjectArg;
 use crate::cli::{Exit, say};
 use crate::daemon::Lease;
 use crate::{Error, Result};
@@ -26,6 +26,8 @@ Try:  cat 'indexes/hits/some words.txt'      matching lines, best first
 pub struct Args {
     /// A directory or .work file
     source: PathBuf,
+    #[command(flatten)]
+    project: ProjectArg,
     /// What to run in the source's root [default: $SHELL]
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -33,7 +35,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Exit> {
-        let lease = Lease::take(&Target::at(&self.source)?)?;
+        let lease = Lease::take(&self.project.at(&self.source)?)?;
         lease.notes.iter().for_each(say);
         let exit = self.run_in(&lease.root);
         lease.release().and(exit)

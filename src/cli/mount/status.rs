@@ -78,6 +78,7 @@ impl MountRow {
         let Some(MountStatus {
             mode,
             options,
+            with,
             pid,
             log,
             index,
@@ -105,6 +106,7 @@ impl MountRow {
             .map(|(_, flag)| *flag)
             .collect();
         line("mode", &format!("{mode}{flags}"))?;
+        with.iter().try_for_each(|other| line("with", other))?;
         line("index", &describe(index))?;
         if let Some(error) = &index.error {
             line("error", error)?;
