@@ -16,7 +16,7 @@ use super::read::layout::{
 use super::work::Work;
 use super::{Archive, Job};
 use crate::patch::{self, Version};
-use crate::tree::{DirTree, Meta, Tree};
+use crate::tree::{DirTree, Tree};
 use crate::{Context, Digest, RelPath, Result};
 
 /// Both versions of a file are held in memory for its patch.
@@ -141,12 +141,7 @@ impl Side {
             return Ok(Self::new(archive.entries(), facts, archive));
         }
         let (work, tree) = (Work::find(path)?, DirTree::open(path)?);
-        let skip = |entry: &RelPath, _: &Meta| is_in_mounted_indexes(path, entry);
-        let scope = Scope {
-            skip: &skip,
-            ..Scope::all_of(RelPath::root())
-        };
-        let mut capture = Capture::list(path, &scope, job)?;
+        let mut capture = Capture::list(path, &Scope::all_of(RelPath::root()), job)?;
         capture.read_all(job)?;
         let Some(work) = work else {
             return Ok(Self::new(capture.entries(), None, tree));
@@ -203,16 +198,6 @@ impl Side {
             }
             _ => Ok(Vec::new()),
         }
-    }
-}
-
-/// Whether `entry` is one of the views that an in-place mount shows in an `indexes/`.
-fn is_in_mounted_indexes(root: &Path, entry: &RelPath) -> bool {
-    let device = |path: &Path| rustix::fs::stat(path).map(|stat| stat.st_dev).ok();
-    entry.names().nth_back(1) == Some(crate::workspace::INDEXES.as_bytes()) && {
-        let indexes = root.join(entry.parent().unwrap_or_default().as_path());
-        device(&indexes) != device(&indexes.join(".."))
-            && device(&indexes).is_some_and(crate::mounts::is_workfs)
     }
 }
 

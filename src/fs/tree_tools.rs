@@ -104,7 +104,7 @@ impl Program {
 
     pub fn listing(&self) -> Listing {
         // mv lists a directory only to copy it to another filesystem.
-        if self.is_tree_tool() || self.name == "mv" {
+        if self.is_tree_tool() || self.name == "mv" || self.is_this_executable() {
             Listing::Real
         } else if LISTERS.contains(&self.name.as_str()) && !self.has_option("R", &["--recursive"]) {
             Listing::Everything
@@ -128,6 +128,12 @@ impl Program {
             && (self.has_option("", &["--server"])
                 || paths.nth(1).is_some_and(|source| source.contains(':'))
                 || self.parent().is_some_and(|parent| parent.name == "rsync"))
+    }
+
+    /// Whether it is workfs under another name, whose export would otherwise hold answers.
+    fn is_this_executable(&self) -> bool {
+        let executable = |process: &str| std::fs::read_link(format!("/proc/{process}/exe")).ok();
+        executable(&self.pid.to_string()).is_some_and(|theirs| Some(theirs) == executable("self"))
     }
 
     fn has_option(&self, letters: &str, words: &[&str]) -> bool {

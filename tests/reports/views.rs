@@ -201,9 +201,16 @@ fn secrets_are_placed_and_never_shown() {
         "key",
         format!("-----BEGIN OPENSSH {} KEY-----\nZq81\n", "PRIVATE"),
     );
+    workspace.put(".git/HEAD", "ref: refs/heads/main\n");
+    workspace.put(".git/config", "url = https://me:Zq81@host/a.git\n");
+    workspace.put(".git/modules/lib/a/config", format!("x = {token}\n"));
+    workspace.put(".git/objects/config", &token);
     let view = workspace.read("views/secrets.txt");
     let (found, note) = view.split_once("# ").unwrap();
-    let expected = ".env:2:10:.env value: DATABASE=********\nkey:1:1:private key: ********\n\
+    let expected = ".env:2:10:.env value: DATABASE=********\n\
+                    .git/config:1:18:password in a URL: ********\n\
+                    .git/modules/lib/a/config:1:5:GitHub token: ghp********\n\
+                    key:1:1:private key: ********\n\
                     memory/long.md:9001:5:GitHub token: ghp********\n";
     assert_eq!(found, expected);
     assert!(note.starts_with("a heuristic"));

@@ -131,11 +131,21 @@ impl Capture {
         let start = self.dir.stat(&scope.start);
         let start = start.with_context(|| self.shown(&scope.start))?;
         let mut found = vec![Found::new(scope.start.clone(), start)];
-        let list = |Found { path, .. }: &Found| {
+        let list = |dir: &Found| {
             job.cancel.check()?;
-            let entries = self.dir.list(path).with_context(|| self.shown(path))?;
-            let entries = (entries.into_iter()).map(|e| Found::new(path.join(e.name), e.meta));
-            Ok((entries.filter(|found| !(scope.skip)(&found.path, &found.meta))).collect())
+            let entries = (self.dir.list(&dir.path)).with_context(|| self.shown(&dir.path))?;
+            let mut below = Vec::with_capacity(entries.len());
+            for entry in entries {
+                let (path, mut meta) = (dir.path.join(entry.name), entry.meta);
+                // For the root of another mount, a listing has only what the kernel has cached.
+                if meta.kind == Kind::Dir && meta.dev != dir.meta.dev {
+                    meta = self.dir.stat(&path).with_context(|| self.shown(&path))?;
+                }
+                if !(scope.skip)(&path, &meta) {
+                    below.push(Found::new(path, meta));
+                }
+            }
+            Ok(below)
         };
         let mut listed = 0;
         while listed < found.len() {

@@ -174,7 +174,8 @@ fn require_unmounted(dir: &Path) -> Result<()> {
     let dir = dir.canonicalize()?;
     let overlaps = |other: &Path| dir.starts_with(other) || other.starts_with(&dir);
     let in_the_way = |mount: &mounts::Mount| {
-        overlaps(&mount.root) || overlaps(&mount.source) && mount.source.is_dir()
+        mount.root != mount.source
+            && (overlaps(&mount.root) || overlaps(&mount.source) && mount.source.is_dir())
     };
     let Some(mount) = mounts::ours()?.into_iter().find(in_the_way) else {
         return Ok(());
