@@ -1,23 +1,20 @@
-"""Ordinary file work: in place beside a plain directory, and in a full mount beside other FUSE filesystems."""
+"""Ordinary file work in a full mount, beside other FUSE filesystems and the plain directory."""
 
 import os
 import random
 import statistics
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
+from . import draw
 from .corpora import Corpora
-from .harness import Row, Run, line_count, mounted, peer_mounted, remove, run, timed
+from .harness import Row, Run, git, peer_mounted, remove, require, run, sorted_lines, stopwatch, timed, warm_mount
 
-ROUNDS = 5
-GIB = 1 << 30
-#: The directories of Linux's source that are read, about 11,000 files, and those that are unpacked.
-READ = ["fs", "net", "include", "kernel", "mm", "lib"]
-UNPACKED = ["fs", "net"]
+ROUNDS = 3
+LARGE_MIB = 256
 
 Mount = Callable[[], AbstractContextManager[Path]]
 Step = tuple[str, Callable[[Path], Run]]
@@ -28,22 +25,19 @@ Medians = dict[str, dict[str, float]]
 def make_source(corpora: Corpora) -> Path:
     def make(source: Path) -> None:
         repository = source / "repository"
-        repository.mkdir()
-        run("cp", "-a", *(corpora.tree() / name for name in READ), repository)
-        settings = ("user.name=bench", "user.email=bench@example.com", "gc.auto=0", "maintenance.auto=false")
+        run("cp", "-a", corpora.some_of_tree(), repository)
         for command in (["init"], ["add", "--force", "."], ["commit", "-m", "All"], ["gc"]):
-            run("git", "-C", repository, *(part for setting in settings for part in ("-c", setting)), *command)
-        run("dd", "if=/dev/urandom", f"of={source}/large", "bs=1M", "count=1024")
+            run(*git(repository), *command)
+        run("dd", "if=/dev/urandom", f"of={source}/large", "bs=1M", f"count={corpora.scaled(LARGE_MIB)}")
 
     return corpora.made("files", make)
 
 
 @contextmanager
-def ours(source: Path, point: Path | None, passthrough: str = "on") -> Iterator[Path]:
+def ours(source: Path, point: Path, passthrough: str) -> Iterator[Path]:
     os.environ["WORKFS_KERNEL_PASSTHROUGH"] = passthrough
-    with mounted(source, point) as root:
+    with warm_mount(source, point) as root:
         del os.environ["WORKFS_KERNEL_PASSTHROUGH"]
-        run("workfs", "index", "-C", source)
         yield root
 
 
@@ -63,22 +57,26 @@ def peers(corpora: Corpora, source: Path, point: Path) -> dict[str, Mount]:
 
 
 def read_at_random(root: Path) -> Run:
-    offsets = [page * 4096 for page in random.Random(1).choices(range(GIB // 4096), k=20_000)]
-    began = time.perf_counter()
+    pages = random.Random(1).choices(range((root / "large").stat().st_size // 4096), k=10_000)
     with (root / "large").open("rb", buffering=0) as file:
-        firsts = bytes(os.pread(file.fileno(), 4096, offset)[0] for offset in offsets)
-    return Run(time.perf_counter() - began, firsts)
+        return stopwatch(lambda: bytes(os.pread(file.fileno(), 4096, page * 4096)[0] for page in pages))
 
 
-def sessions(archive: Path) -> list[list[Step]]:
+def sessions(corpora: Corpora, archive: Path) -> list[list[Step]]:
     """The steps of each session are taken in turn, in a new mount."""
+
+    def inside(*command: str) -> Callable[[Path], Run]:
+        return lambda root: timed("env", "-C", root / "repository", *command)
+
     # Peers number inodes in their own way, which would have git read every file.
     status = ("-c", "core.checkStat=minimal", "--no-optional-locks", "status", "--porcelain")
+    (pattern,) = draw.patterns_with_literal(corpora.some_of_tree(), 1)
+    large, count = f"{LARGE_MIB} MiB", f"count={corpora.scaled(LARGE_MIB)}"
     reads: list[Step] = [
-        ("walk", lambda root: timed("find", root / "repository", "-type", "f", "-printf", "%s\n")),
-        ("rg", lambda root: timed("rg", "--count", "spin_lock", root / "repository")),
-        ("git status", lambda root: timed("git", "-C", root / "repository", *status)),
-        ("1 GiB read", lambda root: timed("dd", f"if={root}/large", "of=/dev/null", "bs=1M")),
+        ("walk", inside("find", ".", "-type", "f", "-printf", "%p %s\n")),
+        ("rg", inside("rg", "--no-ignore", "--hidden", "--glob=!.git", "--count", pattern, ".")),
+        ("git status", inside("git", *status)),
+        (f"{large} read", lambda root: timed("dd", f"if={root}/large", "of=/dev/null", "bs=1M")),
         ("random reads", read_at_random),
     ]
     return [
@@ -87,18 +85,18 @@ def sessions(archive: Path) -> list[list[Step]]:
             ("tar x", lambda root: timed("tar", "xvf", archive, "-C", root, "--one-top-level=written")),
             ("rm -r", lambda root: timed("rm", "-r", root / "written")),
         ],
-        [("1 GiB write", lambda root: timed("dd", "if=/dev/zero", f"of={root}/written", "bs=1M", "count=1024"))],
+        [(f"{large} write", lambda root: timed("dd", "if=/dev/zero", f"of={root}/written", "bs=1M", count))],
     ]
 
 
-def time_all(contenders: dict[str, Mount], source: Path, steps: list[Step]) -> Medians:
+def time_all(contenders: dict[str, Mount], source: Path, steps: list[Step], rounds: int) -> Medians:
     names = list(contenders)
     runs: dict[str, dict[str, list[Run]]] = {work: defaultdict(list) for work, _ in steps}
     # Memory that a virtual machine has not used lately is slow to get, which the first would pay for.
     for _, step in steps:
         step(source)
     remove(source / "written")
-    for number in range(ROUNDS):
+    for number in range(rounds):
         for name in names[number:] + names[:number]:
             # Nobody pays for writing back what the one before has left.
             run("sync")
@@ -108,8 +106,8 @@ def time_all(contenders: dict[str, Mount], source: Path, steps: list[Step]) -> M
             remove(source / "written")
     medians: Medians = {}
     for work, by_name in runs.items():
-        if len({line_count(result.output) for results in by_name.values() for result in results}) != 1:
-            raise SystemExit(f"{work} was not the same work for all")
+        outputs = {tuple(sorted_lines(result.output)) for results in by_name.values() for result in results}
+        require(len(outputs) == 1, f"{work} was not the same work for all")
         medians[work] = {name: statistics.median(result.seconds for result in by_name[name]) for name in names}
         print(f"   {work}:", *(f"{name} {it * 1000:.0f} ms " for name, it in medians[work].items()), file=sys.stderr)
     return medians
@@ -123,29 +121,28 @@ def mean_row(work: str, medians: Medians, name: str, peer: str, among: list[str]
 
 
 def measure(corpora: Corpora) -> Iterator[Row]:
-    source, point, archive = make_source(corpora), corpora.scratch("point"), corpora.scratch("part.tar")
+    source, point, archive = make_source(corpora), corpora.scratch("point"), corpora.scratch("notes.tar")
     point.mkdir()
-    run("tar", "cf", archive, "-C", source / "repository", *UNPACKED)
+    run("tar", "cf", archive, "-C", corpora.notes(), ".")
     others = peers(corpora, source, point)
     # Kernel passthrough is all that root's mount has and an ordinary user's has not.
-    full: dict[str, Mount] = {"unprivileged": lambda: ours(source, point, "off")}
+    full: dict[str, Mount] = {"Unprivileged": lambda: ours(source, point, "off")}
     if os.geteuid() == 0:
-        full["root"] = lambda: ours(source, point)
-    plain: dict[str, Mount] = {"native": lambda: nullcontext(source), "in place": lambda: ours(source, None)}
+        full["Root"] = lambda: ours(source, point, "on")
+    plain: dict[str, Mount] = {"native": lambda: nullcontext(source)}
     medians: Medians = {}
-    for steps in sessions(archive):
-        medians |= time_all(plain | full | others, source, steps)
+    for steps in sessions(corpora, archive):
+        medians |= time_all(plain | full | others, source, steps, corpora.scaled(ROUNDS))
 
-    writes = {work: medians[work] for work in ("tar x", "rm -r", "1 GiB write")}
-    reads = {work: seconds for work, seconds in medians.items() if work not in writes}
-    yield mean_row("In place: reads", reads, "in place", "native", ["native"], 1 / 1.1)
-    yield mean_row("In place: writes while indexing", writes, "in place", "native", ["native"], 1 / 1.25)
+    walks = {work: seconds for work, seconds in medians.items() if work.startswith(("walk", "rg"))}
     for name in full:
         for work, seconds in medians.items():
             best = min(others, key=seconds.__getitem__)
-            yield Row(f"Full mount, {name}: {work}", seconds[name], best, seconds[best])
-        yield mean_row(f"Full mount, {name}: all", medians, name, "bindfs", ["bindfs"], 2)
-        yield mean_row(f"Full mount, {name}: all", medians, name, "the best peer at each", list(others), 1.3)
-    if "root" in full:
-        for work in ("1 GiB read, first", "1 GiB write"):
-            yield Row(f"Full mount, root: {work}", medians[work]["root"], "native", medians[work]["native"], 1 / 1.15)
+            yield Row(f"{name}: {work}", seconds[name], best, seconds[best])
+        yield mean_row(f"{name}: all", medians, name, "bindfs", ["bindfs"], 2)
+        yield mean_row(f"{name}: all", medians, name, "the best peer at each", list(others), 1.3)
+        yield mean_row(f"{name}: all", medians, name, "no mount", ["native"], 0)
+    if "Root" in full:
+        yield mean_row(
+            "Root: walks and rg", walks, "Root", "the better of bindfs and mergerfs", ["bindfs", "mergerfs"], 2
+        )

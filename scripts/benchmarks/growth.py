@@ -1,12 +1,14 @@
 """Every feature on small, large and lopsided inputs, to show how its time grows. It has no peers."""
 
+import re
 import statistics
 import time
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from .corpora import Corpora
-from .harness import Arg, Row, forget_indexes, mounted, peak_megabytes, run, timed
+from .harness import Arg, Row, forget_indexes, run, time_and_peak, timed, warm_mount
 
 VIEWS = [
     "files",
@@ -22,7 +24,7 @@ VIEWS = [
 ]
 
 
-def on(name: str, source: Path) -> Iterator[Row]:
+def on(name: str, source: Path, words: str) -> Iterator[Row]:
     def row(work: str, *command: Arg) -> Row:
         seconds: list[float] = []
         while len(seconds) < 3 and sum(seconds) < 1:
@@ -33,20 +35,21 @@ def on(name: str, source: Path) -> Iterator[Row]:
         return Row(f"{work}|{name}", statistics.median(seconds))
 
     forget_indexes()
-    # This also reads the input into the page cache.
-    peak = peak_megabytes("workfs", "index", "-C", source)
-    forget_indexes()
-    yield Row(f"first index|{name}", timed("workfs", "index", "-C", source).seconds)
+    run("sh", "-c", 'tar c "$0" | wc -c', source)  # Into the page cache.
+    seconds, peak = time_and_peak("workfs", "index", "-C", source)
+    yield Row(f"first index|{name}", seconds)
     yield Row(f"its peak memory|{name}", peak, unit="MB")
-    yield Row(f"`workfs search`, not mounted|{name}", timed("workfs", "search", "-C", source, "kernel memory").seconds)
+    unmounted = timed("workfs", "search", "-C", source, words, allowed=(0, 1))
+    yield Row(f"`workfs search`, no mount|{name}", unmounted.seconds)
 
     marker, indexes = source / "marker.md", source / "indexes"
-    with mounted(source):
-        yield row("`workfs search`", "workfs", "search", "-C", source, "kernel memory")
-        yield row("`hits/`", "cat", indexes / "hits/kernel memory.txt")
-        yield row("`json/`", "cat", indexes / "json/kernel memory.jsonl")
-        yield row("`search/`, listed", "ls", indexes / "search/kernel memory")
-        yield row("`grep/`", "cat", indexes / r"grep/[Kk]ernel mem\w+.txt")
+    with warm_mount(source):
+        yield row("`workfs search`", "workfs", "search", "-C", source, words)
+        yield row("`hits/`", "cat", indexes / f"hits/{words}.txt")
+        yield row("`json/`", "cat", indexes / f"json/{words}.jsonl")
+        yield row("`search/`, listed", "ls", indexes / f"search/{words}")
+        yield row("`grep/`", "cat", indexes / rf"grep/(?i){words[:-2]}\w+.txt")
+        yield row("`ask/`", "cat", indexes / f"ask/{words}.md")
         yield row("`sql/`", "cat", indexes / "sql/select depth, count(*) from sections group by 1.csv")
         yield row("`about/`", "cat", indexes / "about/marker.md.md")
         for view in VIEWS:
@@ -60,6 +63,8 @@ def on(name: str, source: Path) -> Iterator[Row]:
 
 
 def measure(corpora: Corpora) -> Iterator[Row]:
+    pairs = Counter(pair for text in corpora.paragraphs() for pair in re.findall(r"\b[a-z]{5,} [a-z]{5,}\b", text))
+    ((commonest_pair, _),) = pairs.most_common(1)
     for make in (
         corpora.small,
         corpora.notes,
@@ -69,4 +74,5 @@ def measure(corpora: Corpora) -> Iterator[Row]:
         corpora.flat,
         corpora.deep,
     ):
-        yield from on(make.__name__, make())
+        has_own_words = make in (corpora.tree, corpora.flat, corpora.deep)
+        yield from on(make.__name__, make(), "kernel memory" if has_own_words else commonest_pair)
