@@ -34,11 +34,14 @@ pub(super) fn list(context: &Context<'_>, notes: &mut Notes) -> Result<Vec<Line>
         };
         by_path.push((file.path.clone(), secrets));
     }
-    let is_repository = |entry: &&Arc<Entry>| entry.kind == Kind::Dir && entry.path.name() == b".git";
+    let is_repository =
+        |entry: &&Arc<Entry>| entry.kind == Kind::Dir && entry.path.name() == b".git";
     for repository in context.snapshot.entries().filter(is_repository) {
         let tree = context.engine.source().tree();
         let scanned = scan_repository(tree, &repository.path, &mut by_path);
-        notes.gaps.extend(scanned.err().map(|error| error.to_string()));
+        notes
+            .gaps
+            .extend(scanned.err().map(|error| error.to_string()));
     }
     by_path.sort_by(|(a, _), (b, _)| a.cmp(b));
     let mut lines = Vec::new();
@@ -75,7 +78,9 @@ fn scan_repository(
 ) -> Result<()> {
     let mut dirs = vec![dir.clone()];
     while let Some(dir) = dirs.pop() {
-        let entries = tree.list(&dir).with_context(|| format!("cannot read {dir}"))?;
+        let entries = tree
+            .list(&dir)
+            .with_context(|| format!("cannot read {dir}"))?;
         let is_top = entries.iter().any(|entry| entry.name == b"HEAD");
         for entry in entries {
             let path = dir.join(&entry.name);
