@@ -13,7 +13,7 @@ use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 use tempfile::TempDir;
 
-use crate::{Context, Error, Result};
+use crate::{Context, Error, ErrorKind, Result};
 
 const PRIVATE_PREFIX: &str = "workfs-private.";
 
@@ -61,7 +61,7 @@ pub fn temporary() -> Result<PathBuf> {
         .find(|dir| is_writable(dir))
         .ok_or_else(|| {
             Error::new(
-                libc::EROFS,
+                ErrorKind::Os(libc::EROFS),
                 "no temporary directory can be written; set TMPDIR",
             )
         })
@@ -86,12 +86,16 @@ fn is_writable(dir: &Path) -> bool {
 
 /// Whether `error` says that a place may not be written, as the home may not in a sandbox.
 pub fn is_read_only(error: &Error) -> bool {
-    matches!(error.errno(), libc::EROFS | libc::EACCES | libc::EPERM)
+    matches!(
+        error.kind(),
+        ErrorKind::Os(libc::EROFS | libc::EACCES | libc::EPERM)
+    )
 }
 
 /// A directory of mode 0700 for this process alone, which is removed on drop.
 pub struct PrivateDir {
-    dir: TempDir,
+    path: PathBuf,
+    _parent: TempDir,
     _lock: File,
 }
 
@@ -115,11 +119,18 @@ impl PrivateDir {
             .with_context(|| format!("cannot write in {}", parent.display()))?;
         let lock = File::open(dir.path())?;
         lock.lock()?;
-        Ok(Self { dir, _lock: lock })
+        // A directory of its own, which its user may lock in turn.
+        let path = dir.path().join("files");
+        create_private(&path)?;
+        Ok(Self {
+            path,
+            _parent: dir,
+            _lock: lock,
+        })
     }
 
     pub fn path(&self) -> &Path {
-        self.dir.path()
+        &self.path
     }
 }
 
@@ -166,9 +177,9 @@ pub fn copy_database(database: &Path, to: &Path) -> Result<()> {
         }
     }
     let message = format!("{} keeps changing; try again", database.display());
-    Err(Error::new(libc::EBUSY, message))
+    Err(Error::new(ErrorKind::Busy, message))
 }
 
 fn xdg() -> Result<Xdg> {
-    Xdg::new().map_err(|_| Error::new(libc::ENOENT, "no home directory; set HOME"))
+    Xdg::new().map_err(|_| Error::new(ErrorKind::NotFound, "no home directory; set HOME"))
 }

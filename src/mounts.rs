@@ -38,7 +38,7 @@ pub struct Mount {
 pub type Device = (u32, u32);
 
 /// One line of the table.
-pub struct Row {
+pub struct TableLine {
     /// The mount's ID and device, which differ for another mount on the same point.
     identity: Vec<u8>,
     pub point: PathBuf,
@@ -48,27 +48,27 @@ pub struct Row {
 
 /// Tells where filesystems were mounted or unmounted.
 pub struct TableChanges {
-    table: File,
-    known: Vec<Row>,
+    file: File,
+    known: Vec<TableLine>,
 }
 
 impl TableChanges {
     pub fn new() -> Result<Self> {
-        let table = File::open(TABLE).with_context(|| format!("cannot read {TABLE}"))?;
-        let known = rows()?;
-        Ok(Self { table, known })
+        let file = File::open(TABLE).with_context(|| format!("cannot read {TABLE}"))?;
+        let known = table()?;
+        Ok(Self { file, known })
     }
 
     /// The mount points that have changed since the last call.
     pub fn take(&mut self) -> Result<Vec<PathBuf>> {
         // The kernel raises `POLLPRI` once after any change (`mounts_poll`).
-        let mut table = [PollFd::new(&self.table, PollFlags::PRI)];
-        if rustix::io::retry_on_intr(|| poll(&mut table, Some(&Timespec::default())))? == 0 {
+        let mut file = [PollFd::new(&self.file, PollFlags::PRI)];
+        if rustix::io::retry_on_intr(|| poll(&mut file, Some(&Timespec::default())))? == 0 {
             return Ok(Vec::new());
         }
-        let before = std::mem::replace(&mut self.known, rows()?);
-        let set = |rows: &[Row]| -> HashSet<_> {
-            let keys = rows
+        let before = std::mem::replace(&mut self.known, table()?);
+        let set = |lines: &[TableLine]| -> HashSet<_> {
+            let keys = lines
                 .iter()
                 .map(|row| (row.identity.clone(), row.point.clone()));
             keys.collect()
@@ -80,7 +80,7 @@ impl TableChanges {
 
 /// Everyone's workfs mounts, oldest first.
 pub fn all() -> Result<Vec<Mount>> {
-    Ok(rows()?.into_iter().filter_map(|row| row.mount).collect())
+    Ok(table()?.into_iter().filter_map(|row| row.mount).collect())
 }
 
 /// This user's mounts, oldest first.
@@ -109,9 +109,9 @@ pub fn is_workfs(device: u64) -> bool {
 }
 
 /// Every mount of any kind.
-pub fn rows() -> Result<Vec<Row>> {
-    let table = std::fs::read(TABLE).with_context(|| format!("cannot read {TABLE}"))?;
-    Ok(table.lines().filter_map(parse).collect())
+pub fn table() -> Result<Vec<TableLine>> {
+    let text = std::fs::read(TABLE).with_context(|| format!("cannot read {TABLE}"))?;
+    Ok(text.lines().filter_map(parse).collect())
 }
 
 /// What the table calls `source`. A slash at its end marks a mount of only its `indexes/`.
@@ -174,7 +174,7 @@ impl Mount {
 }
 
 /// Parses `ID PARENT MAJOR:MINOR ROOT POINT OPTIONS... - TYPE SOURCE OPTIONS`.
-fn parse(line: &[u8]) -> Option<Row> {
+fn parse(line: &[u8]) -> Option<TableLine> {
     let (place, filesystem) = line.split_once_str(" - ")?;
     let mut place = place.split_str(" ");
     let (id, _parent) = (place.next()?, place.next()?);
@@ -209,7 +209,7 @@ fn parse(line: &[u8]) -> Option<Row> {
             owner: number(owner)?,
         })
     };
-    Some(Row {
+    Some(TableLine {
         identity: [id, device].join(&b' '),
         mount: mount(),
         point,

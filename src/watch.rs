@@ -16,7 +16,7 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::mounts::TableChanges;
 use crate::tree::{DirTree, is_remote};
-use crate::{Error, RelPath, Result};
+use crate::{Error, ErrorKind, RelPath, Result};
 
 /// A hint to look again. The disk says what happened.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -108,7 +108,7 @@ impl Watcher {
             let failed = dirs.len().saturating_sub(operations.len() + 1);
             let error = describe(stop.source);
             // At the limit each of the rest would fail too, one exchange at a time.
-            if error.errno() == libc::ENOSPC || stop.origin.is_none() {
+            if error.kind() == ErrorKind::NoSpace || stop.origin.is_none() {
                 let rest = &dirs[if stop.origin.is_some() { failed } else { 0 }..];
                 failures.extend(rest.iter().map(|dir| (dir.clone(), error.clone())));
                 break;
@@ -187,7 +187,7 @@ fn translate(kind: EventKind, path: &Path, tree: &DirTree) -> Option<Change> {
 fn describe(error: notify::Error) -> Error {
     match error.kind {
         notify::ErrorKind::MaxFilesWatch => Error::new(
-            libc::ENOSPC,
+            ErrorKind::NoSpace,
             "the inotify watch limit is reached; raise fs.inotify.max_user_watches",
         ),
         notify::ErrorKind::PathNotFound => rustix::io::Errno::NOENT.into(),

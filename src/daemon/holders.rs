@@ -14,7 +14,7 @@ const SHOWN: usize = 8;
 
 /// The processes and mounts that use `mount`, such as `vim (pid 4021), bash (pid 3977)`.
 pub fn describe(mount: &Mount) -> String {
-    let rows = mounts::rows().unwrap_or_default().into_iter();
+    let rows = mounts::table().unwrap_or_default().into_iter();
     let mut holders: Vec<String> = rows
         .filter(|row| row.point != mount.point && row.point.starts_with(&mount.point))
         .map(|row| format!("the mount on {}", row.point.display()))

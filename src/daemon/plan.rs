@@ -1,7 +1,7 @@
 //! What is to be mounted where, and is that safe?
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
@@ -11,7 +11,7 @@ use super::request::{Mode, MountRequest};
 use crate::mounts::{self, resolve};
 use crate::service::{Selection, Target};
 use crate::workspace::INDEXES;
-use crate::{Context, Error, Result, dirs, workspace};
+use crate::{Context, Error, ErrorKind, Result, dirs, workspace};
 
 /// A request that was checked. Its paths are canonical.
 pub struct Plan {
@@ -128,7 +128,7 @@ fn place(request: &MountRequest, target: &Target) -> Result<(Point, Mode)> {
     if let Some(mount) = target.mount()? {
         let point = mount.point.display();
         return Err(Error::new(
-            libc::EBUSY,
+            ErrorKind::Busy,
             format!("it is already mounted on {point}; use that, or run: workfs unmount {point}"),
         ));
     }
@@ -137,7 +137,7 @@ fn place(request: &MountRequest, target: &Target) -> Result<(Point, Mode)> {
         Some(point) => Point::at(point)?,
         None => Point::at(&indexes).map_err(|error| {
             Error::new(
-                error.errno(),
+                error.kind(),
                 format!("{error}; give a mount point elsewhere"),
             )
         })?,
@@ -181,7 +181,7 @@ fn check_may_mount_on(indexes: &Path) -> Result<()> {
             let (indexes, cause) = (indexes.display(), Error::from(errno));
             let way_out = "give a mount point elsewhere, or use `workfs shell`";
             let message = format!("cannot write {indexes}: {cause}; {way_out}");
-            Err(Error::new(cause.errno(), message))
+            Err(Error::new(cause.kind(), message))
         }
         _ => Ok(()),
     }
@@ -214,7 +214,9 @@ fn named_after(archive: &Path) -> Result<Point> {
     let stem = archive.file_stem().unwrap_or_default();
     let mut name = stem.to_os_string();
     for number in 2_u32.. {
-        if fs::symlink_metadata(&name).is_err_and(|error| error.kind() != ErrorKind::NotConnected) {
+        if fs::symlink_metadata(&name)
+            .is_err_and(|error| error.kind() != io::ErrorKind::NotConnected)
+        {
             break;
         }
         name = stem.to_os_string();
@@ -225,7 +227,7 @@ fn named_after(archive: &Path) -> Result<Point> {
 
 impl Point {
     fn at(path: &Path) -> Result<Self> {
-        let is_temporary = resolve(path).is_err_and(|error| error.errno() == libc::ENOENT);
+        let is_temporary = resolve(path).is_err_and(|error| error.kind() == ErrorKind::NotFound);
         if is_temporary {
             fs::create_dir(path).with_context(|| format!("cannot create {}", path.display()))?;
         }
@@ -236,13 +238,13 @@ impl Point {
     /// Fails unless it is a directory on which no workfs is mounted.
     fn vacant(self) -> Result<Self> {
         let shown = self.path.display();
-        let top = mounts::rows()?
+        let top = mounts::table()?
             .into_iter()
             .rfind(|row| row.point == self.path);
         if let Some(mount) = top.and_then(|row| row.mount) {
             let other = mount.source.display();
             return Err(Error::new(
-                libc::EBUSY,
+                ErrorKind::Busy,
                 format!(
                     "{other} is mounted on {shown}; choose another directory, or run: workfs unmount {shown}"
                 ),
@@ -253,7 +255,7 @@ impl Point {
             .is_dir()
         {
             return Err(Error::new(
-                libc::ENOTDIR,
+                ErrorKind::InvalidInput,
                 format!("{shown} is not a directory"),
             ));
         }
@@ -268,7 +270,7 @@ impl Point {
             .is_some()
         {
             return Err(Error::new(
-                libc::ENOTEMPTY,
+                ErrorKind::InvalidInput,
                 format!(
                     "{shown} is not empty, and the mount would hide its files; choose an empty directory"
                 ),

@@ -1,7 +1,7 @@
 //! One mount, from its first request to its last write.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
@@ -28,7 +28,7 @@ use crate::service::socket::Listener;
 use crate::service::{self, Address, Role, Server, Target};
 use crate::source::Source;
 use crate::workspace::INDEXES;
-use crate::{Context, Error, RelPath, Result};
+use crate::{Context, Error, ErrorKind, RelPath, Result};
 
 /// A mount that is being served. Only one can run in a process, which then ends.
 pub struct Daemon {
@@ -226,12 +226,12 @@ fn check_device() -> Result<()> {
         return Ok(());
     };
     let way_out = match error.kind() {
-        ErrorKind::PermissionDenied => "have it made mode 0666",
+        io::ErrorKind::PermissionDenied => "have it made mode 0666",
         _ => "run `modprobe fuse`, or start the container with `--device /dev/fuse`",
     };
     let error = Error::from(error);
     Err(Error::new(
-        error.errno(),
+        error.kind(),
         format!("cannot open /dev/fuse: {error}; {way_out} (`workfs search` needs no mount)"),
     ))
 }
@@ -342,8 +342,8 @@ fn spawn(
     events: &Sender<Event>,
 ) -> Result<Notifier> {
     let session = Session::new(filesystem, point, config).map_err(|error| match error.kind() {
-        ErrorKind::NotFound if point.exists() => Error::new(
-            libc::ENOENT,
+        io::ErrorKind::NotFound if point.exists() => Error::new(
+            ErrorKind::NotFound,
             "an ordinary user needs fusermount3; install the fuse3 package",
         ),
         // The helper's own words end with a newline.

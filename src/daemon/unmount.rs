@@ -24,9 +24,9 @@ pub fn unmount(path: &Path, force: bool) -> Result<()> {
         None if force || mount.is_dead() => detach(&mount.point),
         None => release(&mount.point),
     };
-    let outcome = outcome.map_err(|error| match error.errno() {
-        libc::EBUSY => Error::new(
-            libc::EBUSY,
+    let outcome = outcome.map_err(|error| match error.kind() {
+        ErrorKind::Busy => Error::new(
+            ErrorKind::Busy,
             format!(
                 "it is in use by {}; end that or leave the directory, or use --force",
                 holders::describe(&mount)

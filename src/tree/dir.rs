@@ -235,7 +235,11 @@ pub fn reopen(file: impl AsFd, flags: OFlags) -> rustix::io::Result<OwnedFd> {
 
 impl Tree for DirTree {
     fn stat(&self, path: &RelPath) -> io::Result<Meta> {
-        Ok(describe(self.open_entry(path)?, b"", path.is_root())?)
+        let entry = self.open_entry(path)?;
+        match describe(&entry, b"", true)? {
+            dir if dir.kind == Kind::Dir => Ok(dir),
+            _ => Ok(describe(&entry, b"", false)?),
+        }
     }
 
     fn list(&self, dir: &RelPath) -> io::Result<Vec<Entry>> {

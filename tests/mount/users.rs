@@ -65,6 +65,24 @@ fn a_workspace_that_cannot_be_written_is_mounted_elsewhere() {
 }
 
 #[test]
+fn where_fusermount_refuses_shell_mounts_elsewhere_and_mount_says_how() {
+    as_root(
+        r#"chown 65534 . && chown -R 65534:65534 ws
+        cat > refuser <<END
+#!/bin/sh
+for point; do :; done
+case "\$point" in *'$PWD'*) echo 'fusermount3: mounting over filesystem type 0x01021997 is forbidden' >&2; exit 1; esac
+exec fusermount3 "\$@"
+END
+        chmod 755 refuser
+        export FUSERMOUNT_PATH=$PWD/refuser
+        refused 'or use `workfs shell`' nobody workfs mount $MOUNT
+        nobody workfs shell ws -- sh -c 'grep -q decisions indexes/hits/retry.txt && touch made'
+        [[ -e ws/made && ! -e ws/indexes ]]"#,
+    );
+}
+
+#[test]
 fn other_users_learn_nothing_through_indexes() {
     as_root(
         r#"echo 'the password is quokka' > ws/secret.md && chmod 600 ws/secret.md

@@ -56,7 +56,7 @@ impl Args {
         command.env("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
         let status = supervise(&mut command, is_interactive).map_err(|error| {
             let program = crate::escape::Escaped(program.as_bytes());
-            Error::new(error.errno(), format!("cannot run {program}: {error}"))
+            Error::new(error.kind(), format!("cannot run {program}: {error}"))
         })?;
         let code = status.code().or(status.signal().map(|signal| 128 + signal));
         Ok(Exit::Child(code.unwrap_or(1) as u8))

@@ -8,11 +8,11 @@ use anstyle::{AnsiColor, Style};
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use crate::Result;
 use crate::daemon::{self, MountStatus};
 use crate::engine::{IndexState, Status};
 use crate::escape::Escaped;
 use crate::mounts::{self, Mount};
+use crate::{ErrorKind, Result};
 
 const HEADING: Style = AnsiColor::Magenta.on_default().bold();
 
@@ -51,8 +51,8 @@ impl MountRow {
         let shown = |path: &Path| Escaped(path.as_os_str().as_bytes()).to_string();
         let (state, report, error) = match daemon::status(mount) {
             Ok(report) => (report.index.state.to_string(), Some(report), None),
-            Err(error) if error.errno() == libc::ENOENT => return None,
-            Err(error) if error.errno() == libc::ECONNREFUSED => {
+            Err(error) if error.kind() == ErrorKind::NotFound => return None,
+            Err(error) if error.kind() == ErrorKind::Os(libc::ECONNREFUSED) => {
                 // Otherwise the socket is a leftover from an earlier mount with the same device.
                 mount.is_dead().then_some(())?;
                 let error = "its daemon is gone; `workfs mount` or `workfs unmount` clears it";
