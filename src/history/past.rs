@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use super::database::{Settings, value};
 use super::journal::touching;
 use super::{Change, Journal, Moment, Version, contents, files};
-use crate::tree::{Entry, Kind, Meta, ReadAt, Tree};
+use crate::tree::{DirEntry, Kind, Meta, ReadAt, Tree};
 use crate::{Error, ErrorKind, RelPath, Result};
 
 /// A file that is not as it was. `None` means that there is no file.
@@ -207,10 +207,10 @@ impl Tree for Past {
         Ok(state.describe(state.find(path)?))
     }
 
-    fn list(&self, dir: &RelPath) -> io::Result<Vec<Entry>> {
+    fn list(&self, dir: &RelPath) -> io::Result<Vec<DirEntry>> {
         let state = self.state()?;
         let entries = state.dirs.get(dir).ok_or(Errno::NOENT)?.iter();
-        let entries = entries.map(|(name, file)| Entry {
+        let entries = entries.map(|(name, file)| DirEntry {
             name: name.to_vec(),
             meta: state.describe(file.as_ref()),
         });

@@ -12,7 +12,7 @@ use super::database::{Settings, at_or_below, last_id, select};
 use super::journal::{changes_where, lineage, touching};
 use super::past::{meta, size_of};
 use super::{Journal, Version, contents, files, timestamp};
-use crate::tree::{Entry, Meta, ReadAt, Tree};
+use crate::tree::{DirEntry, Meta, ReadAt, Tree};
 use crate::{RelPath, Result};
 
 /// A longer extension is left off a version's name, which must fit in 255 bytes.
@@ -239,18 +239,18 @@ impl Tree for Versions {
         }
     }
 
-    fn list(&self, dir: &RelPath) -> io::Result<Vec<Entry>> {
+    fn list(&self, dir: &RelPath) -> io::Result<Vec<DirEntry>> {
         let paths = self.journal.paths(dir)?;
         let below = paths.iter().filter(|path| *path != dir);
         let names = below.filter_map(|path| path.names().nth(dir.names().count()));
         let mut entries =
-            Vec::from_iter(BTreeSet::from_iter(names).into_iter().map(|name| Entry {
+            Vec::from_iter(BTreeSet::from_iter(names).into_iter().map(|name| DirEntry {
                 name: name.into(),
                 meta: meta(None, 0),
             }));
         for (name, version) in self.of(dir)?.iter() {
             let (name, meta) = (name.clone(), self.describe(version)?);
-            entries.push(Entry { name, meta });
+            entries.push(DirEntry { name, meta });
         }
         Ok(entries)
     }

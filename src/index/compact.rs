@@ -53,7 +53,7 @@ impl Index {
             parts.push((&*shard.segment, alive));
         }
         let words = shards.iter().map(Shard::alive_words).sum();
-        let merged = Segment::merge(self.home.dir(), id, &parts, words)?;
+        let merged = Segment::merge(self.dir.path(), id, &parts, words)?;
         self.catalog.put_segment(merged.record())?;
         self.current.add_segment(merged);
         for old in owners.into_values() {

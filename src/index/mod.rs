@@ -5,9 +5,9 @@
 
 mod catalog;
 mod compact;
+mod dir;
 mod entry;
 mod facts;
-mod home;
 mod passages;
 mod pieces;
 mod purge;
@@ -25,10 +25,10 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use catalog::Catalog;
+use dir::IndexDir;
+pub use dir::{Cleaned, clean};
 pub use entry::{Coverage, Entry, Piece, Place};
 pub use facts::{FactReader, ResolvedLink, Session};
-use home::Home;
-pub use home::{Cleaned, clean};
 pub use passages::{Outline, Part, Passage, Passages};
 use read::{Job, Product, Reading};
 pub use readers::CatalogFile;
@@ -81,15 +81,15 @@ pub struct Index {
     next_id: u32,
     next_segment: AtomicU32,
     /// Last, so that the lock outlives the catalog.
-    home: Home,
+    dir: IndexDir,
 }
 
 impl Index {
     /// Opens the index of `source`, or starts an empty one if it is absent, damaged, outdated or
     /// to be rebuilt. Its first round must have the root among its dirty paths.
-    pub fn open(source: Arc<Source>, briefly: bool, rebuild: bool) -> Result<Self> {
-        let home = Home::claim(&source, briefly)?;
-        let kept = (!rebuild).then(|| load(&source, &home));
+    pub fn open(source: Arc<Source>, for_command: bool, rebuild: bool) -> Result<Self> {
+        let dir = IndexDir::claim(&source, for_command)?;
+        let kept = (!rebuild).then(|| load(&source, &dir));
         let kept = kept.and_then(|kept| {
             kept.inspect_err(|error| log::info!("rebuilding the index: {error}"))
                 .ok()
@@ -97,9 +97,9 @@ impl Index {
         let (catalog, current) = match kept {
             Some(kept) => kept,
             None => {
-                home.keep_only(|_| false)?;
-                load(&source, &home)
-                    .with_context(|| format!("cannot write in {}", home.dir().display()))?
+                dir.keep_only(|_| false)?;
+                load(&source, &dir)
+                    .with_context(|| format!("cannot write in {}", dir.path().display()))?
             }
         };
         let next_id = current.id_limit() as u32;
@@ -117,7 +117,7 @@ impl Index {
             source,
             catalog,
             current,
-            home,
+            dir,
         })
     }
 
@@ -174,7 +174,7 @@ impl Index {
             tree: source.tree(),
             rules: &self.rules,
             layout: &self.current.layout().clone(),
-            dir: self.home.dir(),
+            dir: self.dir.path(),
             next_segment: &self.next_segment,
             starts_small: std::mem::take(&mut self.catalog.was_interrupted),
             spare_cores: usize::from(!round.is_awaited),
@@ -336,29 +336,29 @@ impl Index {
             .try_for_each(|&id| self.catalog.remove_segment(id))?;
         self.catalog
             .commit()
-            .with_context(|| format!("cannot write in {}", self.home.dir().display()))?;
+            .with_context(|| format!("cannot write in {}", self.dir.path().display()))?;
         for id in dead {
-            std::fs::remove_file(Segment::path(self.home.dir(), id))?;
+            std::fs::remove_file(Segment::path(self.dir.path(), id))?;
         }
         self.current.mark_committed();
         Ok(())
     }
 }
 
-fn load(source: &Arc<Source>, home: &Home) -> Result<(Catalog, Snapshot)> {
-    let catalog = Catalog::open(home.dir(), &source.layout())?;
+fn load(source: &Arc<Source>, dir: &IndexDir) -> Result<(Catalog, Snapshot)> {
+    let catalog = Catalog::open(dir.path(), &source.layout())?;
     let mut snapshot = Snapshot::empty(source.clone(), catalog.readers());
     let mut listed = FxHashSet::default();
     for record in catalog.segments()? {
-        let segment = Segment::open(home.dir(), record)?;
+        let segment = Segment::open(dir.path(), record)?;
         if segment.record() != record {
             catalog.put_segment(segment.record())?;
         }
         snapshot.add_segment(segment);
-        listed.insert(Segment::path(home.dir(), record.id));
+        listed.insert(Segment::path(dir.path(), record.id));
     }
     // A crash leaves segments that no commit came to list.
-    home.keep_only(|path| listed.contains(path) || path.extension() != Some("segment".as_ref()))?;
+    dir.keep_only(|path| listed.contains(path) || path.extension() != Some("segment".as_ref()))?;
     // A round that was killed after a checkpoint leaves files whose text never reached a segment.
     let mut unfinished = Vec::new();
     catalog.for_each_entry(&snapshot.layout().clone(), |entry| {

@@ -39,7 +39,7 @@ pub fn is_marker(name: &[u8]) -> bool {
 pub fn reason_inside(
     tree: &dyn Tree,
     dir: &RelPath,
-    entries: &[tree::Entry],
+    entries: &[tree::DirEntry],
 ) -> Option<&'static str> {
     let read = |name: &[u8]| {
         tree.read(&dir.join(name), MAX_MARKER_FILE)
@@ -127,7 +127,7 @@ impl Rules {
     }
 
     /// Takes the rules that `dir` has now that it holds `entries`, and forgets those it had.
-    pub fn reload(&mut self, tree: &dyn Tree, dir: &RelPath, entries: &[tree::Entry]) {
+    pub fn reload(&mut self, tree: &dyn Tree, dir: &RelPath, entries: &[tree::DirEntry]) {
         let has = |name: &[u8]| entries.iter().any(|entry| entry.name == name);
         if has(VAULT_SETTINGS) {
             self.vaults.insert(dir.clone());

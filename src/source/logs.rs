@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Backing, Source};
 use crate::extract::conversation::locations::{LogDir, log_dirs};
-use crate::tree::{DirTree, Entry, Kind, Meta, ReadAt, Tree};
+use crate::tree::{DirEntry, DirTree, Kind, Meta, ReadAt, Tree};
 use crate::workspace::{DIR_NAME, Layout};
 use crate::{Context, RelPath, Result};
 
@@ -110,11 +110,11 @@ impl Tree for LogTree {
         meta.ok_or_else(|| rustix::io::Errno::NOENT.into())
     }
 
-    fn list(&self, dir: &RelPath) -> io::Result<Vec<Entry>> {
+    fn list(&self, dir: &RelPath) -> io::Result<Vec<DirEntry>> {
         // Above the logs lies a home or a project, whose other entries are none of our business.
         if let Some(next) = self.below.names().nth(dir.names().count()) {
             let found = self.stat(&dir.join(next)).ok();
-            return Ok(Vec::from_iter(found.map(|meta| Entry {
+            return Ok(Vec::from_iter(found.map(|meta| DirEntry {
                 name: next.into(),
                 meta,
             })));

@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat, StatxFlags};
 use rustix::io::Errno;
 
-use super::{Entry, Kind, Meta, ReadAt, Tree};
+use super::{DirEntry, Kind, Meta, ReadAt, Tree};
 use crate::RelPath;
 
 const PATH_MAX: usize = libc::PATH_MAX as usize;
@@ -242,7 +242,7 @@ impl Tree for DirTree {
         }
     }
 
-    fn list(&self, dir: &RelPath) -> io::Result<Vec<Entry>> {
+    fn list(&self, dir: &RelPath) -> io::Result<Vec<DirEntry>> {
         let handle = self.open_beneath(dir, OFlags::RDONLY | OFlags::DIRECTORY, Mode::empty())?;
         let pinned = self.pinned_in(dir);
         let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
@@ -257,13 +257,13 @@ impl Tree for DirTree {
                 _ => describe(&handle, name, next.file_type() == FileType::Directory),
             };
             match meta {
-                Ok(meta) => entries.push(Entry {
+                Ok(meta) => entries.push(DirEntry {
                     name: name.to_vec(),
                     meta,
                 }),
                 // A dead mount must not hide its siblings. It passes for a directory like this
                 // one, and fails when it is entered.
-                Err(Errno::NOTCONN) => entries.push(Entry {
+                Err(Errno::NOTCONN) => entries.push(DirEntry {
                     name: name.to_vec(),
                     meta: describe(&handle, b"", true)?,
                 }),

@@ -18,7 +18,7 @@ pub trait Tree: Send + Sync {
     fn stat(&self, path: &RelPath) -> io::Result<Meta>;
 
     /// The entries of `dir`, in no particular order, without `.` and `..`.
-    fn list(&self, dir: &RelPath) -> io::Result<Vec<Entry>>;
+    fn list(&self, dir: &RelPath) -> io::Result<Vec<DirEntry>>;
 
     /// Opens a regular file.
     fn open(&self, file: &RelPath) -> io::Result<Box<dyn ReadAt>>;
@@ -94,7 +94,7 @@ pub(crate) fn has_ticked_since(changed_ns: i128) -> bool {
 
 /// One name in a directory.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct DirEntry {
     /// A valid name for [`RelPath::join`].
     pub name: Vec<u8>,
     /// What the name stands for.

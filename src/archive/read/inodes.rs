@@ -12,7 +12,7 @@ use super::rootfs::{Extent, Rootfs};
 use super::{Archive, Image, PartContent};
 use crate::archive::defect::{Defect, Fault};
 use crate::archive::format::listing::{Body, Listing};
-use crate::tree::{Entry, Kind, Meta, ReadAt, Tree};
+use crate::tree::{DirEntry, Kind, Meta, ReadAt, Tree};
 use crate::{Error, RelPath};
 
 /// The low bits of an inode number that give the node; those above give the part.
@@ -322,8 +322,8 @@ impl Tree for Archive {
         })
     }
 
-    fn list(&self, dir: &RelPath) -> io::Result<Vec<Entry>> {
-        let entry = |(name, meta): (&[u8], Meta)| Entry {
+    fn list(&self, dir: &RelPath) -> io::Result<Vec<DirEntry>> {
+        let entry = |(name, meta): (&[u8], Meta)| DirEntry {
             name: name.to_vec(),
             meta,
         };

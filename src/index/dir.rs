@@ -1,7 +1,7 @@
 //! Where an index lives, and who may write it.
 //!
-//! A process owns an index while it holds the lock on its directory. Commands queue for that on
-//! the `turn` file. A live engine lets go of its turn, so nobody queues behind it for ever. A second
+//! A process owns an index while it holds the lock on its directory. Commands wait for that by
+//! locking a file in it. A live engine unlocks that file, so nobody waits for it for ever. A second
 //! live engine, such as that of a copy of one archive, takes another directory. A command that
 //! cannot have the index works on a private copy.
 //!
@@ -18,50 +18,52 @@ use crate::meaning::{KEYS_FILE, STORE_FILE};
 use crate::source::Source;
 use crate::{Context, Result, mounts};
 
-const TURN: &str = "turn";
+const QUEUE: &str = "turn";
 
 /// Holds the source's path, for people and for `clean`.
 const SOURCE: &str = "source";
 
 /// The directory of an index, which only this process writes.
-pub struct Home {
+pub struct IndexDir {
     dir: PathBuf,
     _claim: Claim,
 }
 
 enum Claim {
-    Locked { _owner: File, _turn: Option<File> },
+    Locked { _owner: File, _queue: Option<File> },
     Private { _dir: PrivateDir },
 }
 
-impl Home {
+impl IndexDir {
     /// Waits for commands that use the index of `source`, and takes it.
-    pub fn claim(source: &Source, briefly: bool) -> Result<Self> {
+    pub fn claim(source: &Source, for_command: bool) -> Result<Self> {
         let cache = dirs::cache()?;
         let (key, machine) = (source.key(), mounts::machine_suffix(&cache));
         let mut copy = 0;
         loop {
             let dir = cache.join(format!("{key}.{copy}{machine}"));
-            match Self::lock(&dir, source, briefly) {
-                Ok(Some(home)) => return Ok(home),
-                Ok(None) if briefly => return Self::copy_of(&dir),
+            match Self::lock(&dir, source, for_command) {
+                Ok(Some(locked)) => return Ok(locked),
+                Ok(None) if for_command => return Self::copy_of(&dir),
                 Ok(None) => copy += 1,
-                Err(error) if briefly && dirs::is_read_only(&error) => return Self::copy_of(&dir),
+                Err(error) if for_command && dirs::is_read_only(&error) => {
+                    return Self::copy_of(&dir);
+                }
                 Err(error) => return Err(error),
             }
         }
     }
 
     /// `None` if a live engine owns `dir`.
-    fn lock(dir: &Path, source: &Source, briefly: bool) -> Result<Option<Self>> {
+    fn lock(dir: &Path, source: &Source, for_command: bool) -> Result<Option<Self>> {
         let locking = || format!("cannot write in {}", dir.display());
-        let turn = loop {
+        let queue = loop {
             dirs::create_private(dir)?;
-            let turn = File::create(dir.join(TURN)).with_context(locking)?;
-            turn.lock().with_context(locking)?;
+            let queue = File::create(dir.join(QUEUE)).with_context(locking)?;
+            queue.lock().with_context(locking)?;
             // Otherwise it was cleaned away while we waited.
-            if turn.metadata()?.nlink() > 0 {
-                break turn;
+            if queue.metadata()?.nlink() > 0 {
+                break queue;
             }
         };
         let Some(owner) = try_own(dir).with_context(locking)? else {
@@ -75,7 +77,7 @@ impl Home {
             dir: dir.into(),
             _claim: Claim::Locked {
                 _owner: owner,
-                _turn: briefly.then_some(turn),
+                _queue: for_command.then_some(queue),
             },
         }))
     }
@@ -83,14 +85,14 @@ impl Home {
     /// A temporary index that starts as the one in `original`, so that only changes are read.
     fn copy_of(original: &Path) -> Result<Self> {
         let private = PrivateDir::new()?;
-        let home = Self {
+        let copy = Self {
             dir: private.path().into(),
             _claim: Claim::Private { _dir: private },
         };
-        if home.fill_from(original).is_err() {
-            home.keep_only(|_| false)?;
+        if copy.fill_from(original).is_err() {
+            copy.keep_only(|_| false)?;
         }
-        Ok(home)
+        Ok(copy)
     }
 
     /// Segments never change, so they are linked and not copied.
@@ -107,7 +109,7 @@ impl Home {
         Ok(())
     }
 
-    pub fn dir(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.dir
     }
 
@@ -118,7 +120,7 @@ impl Home {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             // NFS gives such a name to a removed file that is still open, and removes it later.
             let always_stays =
-                [TURN, SOURCE, STORE_FILE].contains(&&*name) || name.starts_with(".nfs");
+                [QUEUE, SOURCE, STORE_FILE].contains(&&*name) || name.starts_with(".nfs");
             if !always_stays && !is_wanted(&path) {
                 fs::remove_file(&path)
                     .with_context(|| format!("cannot remove {}", path.display()))?;
@@ -159,7 +161,7 @@ pub fn clean(is_chosen: impl Fn(&str, &Path) -> bool) -> Result<Cleaned> {
         let name = dir.file_name().unwrap_or_default().to_string_lossy();
         // Only its own machine can tell whether an index is in use.
         let is_foreign = name.find('@').is_some_and(|at| name[at..] != machine);
-        if is_foreign || !dir.join(TURN).exists() {
+        if is_foreign || !dir.join(QUEUE).exists() {
             continue;
         }
         let source = PathBuf::from(std::ffi::OsString::from_vec(
