@@ -14,7 +14,7 @@
 //! use workfs::source::Source;
 //!
 //! # let home = tempfile::tempdir()?;
-//! # for name in ["XDG_CACHE_HOME", "XDG_STATE_HOME"] {
+//! # for name in ["XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"] {
 //! #     // SAFETY: there is no other thread yet.
 //! #     unsafe { std::env::set_var(name, home.path()) };
 //! # }

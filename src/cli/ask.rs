@@ -8,6 +8,7 @@ use tempfile::SpooledTempFile;
 
 use super::target::Target;
 use super::{Exit, progress, say};
+use crate::engine::Activity;
 use crate::query::Question;
 use crate::render::{Format, Outcome, Style};
 use crate::tick::ticking;
@@ -130,21 +131,31 @@ pub fn text_format() -> Format {
     }
 }
 
-/// Shows how many files are read of how many, for as long as `work` takes.
-fn with_progress<T>(
-    progress: impl Fn() -> Option<(u64, u64)> + Send,
-    work: impl FnOnce() -> T,
-) -> T {
+/// Shows how far indexing or embedding is, for as long as `work` takes.
+fn with_progress<T>(progress: impl Fn() -> Option<Activity> + Send, work: impl FnOnce() -> T) -> T {
     if !io::stderr().is_terminal() {
         return work();
     }
-    let mut bar = None;
+    let (mut files, mut passages) = (None, None);
     let draw = move || {
-        if let Some((read, total)) = progress() {
-            let bar = bar.get_or_insert_with(|| progress::files("indexing"));
-            bar.set_length(total);
-            bar.set_position(read);
-        }
+        let (bar, done, total) = match progress() {
+            Some(Activity::Indexing(done, total)) => (
+                files.get_or_insert_with(|| progress::files("indexing")),
+                done,
+                total,
+            ),
+            Some(Activity::Embedding(done, total)) => {
+                files = None;
+                (
+                    passages.get_or_insert_with(|| progress::passages("embedding", done)),
+                    done,
+                    total,
+                )
+            }
+            None => return,
+        };
+        bar.set_length(total);
+        bar.set_position(done);
     };
     ticking(PROGRESS_EVERY, draw, work)
 }

@@ -12,6 +12,14 @@ pub fn files(doing: &'static str) -> ProgressBar {
     bar(doing, "{msg} {wide_bar} {human_pos}/{human_len} files")
 }
 
+/// A bar that counts passages from `done` on, and estimates the time left.
+pub fn passages(doing: &'static str, done: u64) -> ProgressBar {
+    let template = "{msg} {wide_bar} {human_pos}/{human_len} passages, {eta} left";
+    let bar = bar(doing, template).with_position(done);
+    bar.reset_eta();
+    bar
+}
+
 fn bar(doing: &'static str, template: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates above are valid");
     ProgressBar::new(0)

@@ -19,7 +19,7 @@ use backlog::Backlog;
 use embedding::Embedder;
 pub use embedding::{MAX_PASSAGES, MeaningStatus, Similarities};
 pub(crate) use memory::{limit_hoarding, release_memory};
-pub use status::{IndexState, Status};
+pub use status::{Activity, IndexState, Status};
 pub(crate) use worker::without_panic;
 
 use crate::history::{Hints, History, Journal, Thoroughness, Writer};

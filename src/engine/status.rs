@@ -53,9 +53,27 @@ pub struct Status {
     pub error: Option<String>,
 }
 
+/// Work that somebody waits for, with how much of it is done and how much there is.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Activity {
+    /// Reading files.
+    Indexing(u64, u64),
+    /// Embedding passages.
+    Embedding(u64, u64),
+}
+
 impl Engine {
+    /// What a caller is waiting for, if anything.
+    pub fn progress(&self) -> Option<Activity> {
+        match (self.files_read(), self.embedding_progress()) {
+            (Some((read, total)), _) => Some(Activity::Indexing(read, total)),
+            (_, Some(it)) => Some(Activity::Embedding(it.embedded as u64, it.passages as u64)),
+            _ => None,
+        }
+    }
+
     /// How many files the round under way has read, and of how many.
-    pub fn progress(&self) -> Option<(u64, u64)> {
+    fn files_read(&self) -> Option<(u64, u64)> {
         let total = self.shared.progress.total.load(Ordering::Relaxed);
         let read = self.shared.progress.done.load(Ordering::Relaxed);
         (total > 0).then_some((read.min(total), total))
@@ -75,7 +93,7 @@ impl Engine {
         let totals = snapshot
             .map(|snapshot| snapshot.totals())
             .unwrap_or_default();
-        let (read, to_read) = self.progress().unwrap_or_default();
+        let (read, to_read) = self.files_read().unwrap_or_default();
         let is_wanted = state.rounds_begun > 0 || state.backlog.demanded;
         Status {
             state: match snapshot {

@@ -63,7 +63,8 @@ pub struct Projection {
     shown_roots: Vec<OsString>,
     /// Answers the commands that cannot reach its socket.
     server: Option<Arc<Server>>,
-    renderings: Recent<RelPath, Content>,
+    /// By path and, for `ask/`, by whether all passages had their vectors.
+    renderings: Recent<(RelPath, Option<bool>), Content>,
     searches: Recent<String, Arc<Results>>,
     versions: Mutex<Option<Arc<Versions>>>,
 }
@@ -171,10 +172,15 @@ impl Visit<'_> {
                 render::write(answer, &style, out).map(drop)
             })
         };
+        let remembered = |is_embedded, render| {
+            let key = (self.path.clone(), is_embedded);
+            self.projection.renderings.get_or(key, sources, render)
+        };
         let content = match question {
             // It also reads skipped files, whose changes leave the index as it is.
             Question::Report(Report::View(View::Secrets)) => render(),
-            _ => (self.projection.renderings).get_or(self.path.clone(), sources, render),
+            Question::Ask(_) => remembered(is_embedded(sources), &render),
+            _ => remembered(None, &render),
         };
         content.map(Node::Rendered)
     }
@@ -186,4 +192,11 @@ fn size_limit(question: &Question) -> u64 {
         Question::Grep(_) | Question::Report(Report::Sql(_)) => MAX_ANSWER,
         _ => u64::MAX,
     }
+}
+
+/// Whether every passage has its vector; `None` without the model.
+fn is_embedded(sources: &[Context<'_>]) -> Option<bool> {
+    sources.iter().try_fold(true, |all, source| {
+        Some(source.engine.meaning(source.snapshot)?.is_complete() && all)
+    })
 }

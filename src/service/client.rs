@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::socket::{self, HUNG_UP};
 use super::{Address, Call, Query, Target, through_mount};
+use crate::engine::Activity;
 use crate::render::Outcome;
 use crate::{Request, Result};
 
@@ -36,8 +37,8 @@ pub fn ask(targets: &[Target], request: &Request, out: &mut dyn Write) -> Result
     }
 }
 
-/// How many files the running engine of `target` has read, and of how many.
-pub fn progress(target: &Target) -> Option<(u64, u64)> {
+/// What the running engine of `target` is busy with.
+pub fn progress(target: &Target) -> Option<Activity> {
     let address = target.address().ok()?;
     let stream = socket::connect(address.socket_name()).ok()?;
     call(&stream, &Call::Progress(address), &mut io::sink()).ok()?

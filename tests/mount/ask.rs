@@ -36,11 +36,13 @@ fn a_mount_embeds_by_itself_and_notices_the_model_come_and_go() {
         mv away .data
         embedded '{"passages":1,"embedded":1}'
         echo 'Maria bought a red Toyota.' > m/b.md
+        answer='m/indexes/ask/which vehicle was purchased.jsonl'
+        cat "$answer"
         embedded '{"passages":2,"embedded":2}'
-        test "$(jq -rs '.[0].path' 'm/indexes/ask/which vehicle was purchased.jsonl')" = b.md
+        test "$(jq -rs '.[0].path' "$answer")" = b.md
         workfs model remove
         embedded null
-        test ! -s 'm/indexes/ask/what vehicle was purchased.jsonl'
+        test ! -s "$answer"
         workfs unmount m
     "#;
     sandbox.sh(script).ok();

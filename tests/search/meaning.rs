@@ -22,6 +22,13 @@ fn notes() -> Option<Sandbox> {
     Some(sandbox)
 }
 
+/// Far more than can be embedded while a test runs.
+fn sections() -> String {
+    (0..20_000)
+        .map(|number| format!("# {number}\nEntry number n{number}x.\n"))
+        .collect()
+}
+
 fn index(sandbox: &Sandbox) -> String {
     sandbox.workfs(&["index", "-C", "notes"]).ok()
 }
@@ -109,8 +116,7 @@ fn damaged_vectors_are_told_of_and_made_again() {
 #[test]
 fn an_answer_says_what_is_not_embedded_and_still_finds_words() {
     let Some(sandbox) = notes() else { return };
-    let sections = (0..20_000).map(|number| format!("# {number}\nEntry number n{number}x.\n"));
-    sandbox.write("notes/long.md", sections.collect::<String>());
+    sandbox.write("notes/long.md", sections());
     let ran = sandbox.workfs(&["ask", "where is n77x", "--json", "-C", "notes"]);
     assert!(ran.stderr.contains("not embedded yet"), "{ran:?}");
     assert!(ran.stdout.lines().next().unwrap().contains("n77x"));
@@ -129,4 +135,40 @@ fn vectors_serve_a_sandbox_with_a_read_only_home() {
     );
     assert!(!ran.stderr.contains("incomplete"), "{ran:?}");
     assert_eq!(ran.ok(), "b.md\nnew.md\n");
+}
+
+#[test]
+fn index_shows_its_progress_on_a_terminal() {
+    let Some(sandbox) = notes() else { return };
+    // It never finishes in time, so the bar is sure to be seen.
+    sandbox.write("notes/long.md", sections());
+    let script = "script -qefc 'echo $$ > pid; exec workfs index -C notes' screen > /dev/null &
+        until grep -qs 'embedding .*/20,... passages' screen; do sleep 0.05; done
+        kill $(cat pid)";
+    sandbox.sh(&format!("export TERM=xterm\n{script}")).ok();
+}
+
+#[test]
+fn forget_erases_the_vectors_of_text_that_is_gone() {
+    let Some(sandbox) = notes() else { return };
+    let size = || fs::metadata(sandbox.path(store(&sandbox))).unwrap().len();
+    let before = size();
+    sandbox
+        .sh("cd notes; workfs mark start -C .; rm b.md; workfs forget b.md -C .")
+        .ok();
+    assert_eq!(size(), before / 3 * 2);
+}
+
+#[test]
+fn an_archive_and_a_directory_share_one_ranking() {
+    let Some(sandbox) = notes() else { return };
+    sandbox
+        .sh("workfs export notes old.work; rm notes/b.md; workfs index -C old.work")
+        .ok();
+    let found = rows(&sandbox, &[PARAPHRASE, "-C", "old.work"]);
+    assert_eq!(found[0]["text"], "Maria bought a red Toyota last week.");
+    let copies = found
+        .iter()
+        .filter(|row| row["text"].to_string().contains("Tomatoes"));
+    assert!(copies.count() <= 1);
 }

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use crate::daemon::{self, MountStatus};
-use crate::engine::{IndexState, Status};
+use crate::engine::{IndexState, MeaningStatus, Status};
 use crate::escape::Escaped;
 use crate::mounts::{self, Mount};
 use crate::{ErrorKind, Result};
@@ -108,6 +108,12 @@ impl MountRow {
         line("mode", &format!("{mode}{flags}"))?;
         with.iter().try_for_each(|other| line("with", other))?;
         line("index", &describe(index))?;
+        if let Some(MeaningStatus { passages, embedded }) = index.meaning {
+            line(
+                "meaning",
+                &format!("{embedded} of {passages} passages embedded"),
+            )?;
+        }
         if let Some(error) = &index.error {
             line("error", error)?;
         }

@@ -178,7 +178,6 @@ fn until(time: Duration) -> impl Fn() -> bool + Sync {
     move || Instant::now() < deadline
 }
 
-/// Each takes a snapshot of this engine, with its facts.
 impl Engine {
     /// Returns once every passage has its vector, or embedding has failed.
     pub fn embed_all(
@@ -219,8 +218,13 @@ impl Engine {
         Ok(Similarities { plan, cosines })
     }
 
+    /// How much of the snapshot is embedded; `None` without the model.
+    pub fn meaning(&self, snapshot: &Snapshot) -> Option<MeaningStatus> {
+        self.shared.embedder.status(Some(snapshot))
+    }
+
     /// How far a caller who waits for vectors has got.
-    pub fn embedding_progress(&self) -> Option<MeaningStatus> {
+    pub(super) fn embedding_progress(&self) -> Option<MeaningStatus> {
         *self.shared.embedder.progress.lock()
     }
 

@@ -109,6 +109,7 @@ impl Vectors {
             let dir = self.dir.display();
             let notice =
                 format!("dropped {count} damaged vectors in {dir}; their text is embedded again");
+            log::warn!("{notice}");
             *self.damage.lock() = Some(notice);
         }
         Loaded {
