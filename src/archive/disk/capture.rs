@@ -28,6 +28,11 @@ use crate::{Context, Error, Hasher, RelPath, Result};
 
 const BUFFER: usize = 256 << 10;
 
+/// A file up to this size stays in memory once it is read, which costs less than opening it again.
+const SMALL: u64 = 8 << 10;
+/// The most bytes of such files that are kept.
+const MOST_KEPT: u64 = 128 << 20;
+
 /// An entry, with its path from the directory that was captured.
 #[derive(Clone)]
 pub struct Found {
@@ -38,6 +43,8 @@ pub struct Found {
     pub target: Vec<u8>,
     /// Lets a second reading show cheaply that the content is still the same.
     checksum: u64,
+    /// The content of a small file, if it was kept.
+    content: Option<Vec<u8>>,
     /// An extended attribute that an archive would lose.
     pub xattr: Option<Box<[u8]>>,
     /// The kind of credential that a file seems to hold, if it was searched for one.
@@ -51,6 +58,7 @@ impl Found {
             meta,
             target: Vec::new(),
             checksum: 0,
+            content: None,
             xattr: None,
             secret: None,
         }
@@ -182,6 +190,13 @@ impl Capture {
         let to_read = (found.iter().enumerate())
             .filter(|(index, found)| first[*index] == *index && found.meta.kind == Kind::File);
         job.begin("reading", to_read.map(|(_, found)| found.meta.size).sum());
+        let mut room = MOST_KEPT;
+        for (index, found) in found.iter_mut().enumerate() {
+            let size = found.meta.size;
+            if first[index] == index && found.meta.kind == Kind::File && size <= SMALL.min(room) {
+                (found.content, room) = (Some(Vec::new()), room - size);
+            }
+        }
         // Short runs, so that one thread is not left with all the large files.
         (found.par_iter_mut().enumerate().with_max_len(64))
             .filter(|(index, _)| first[*index] == *index)
@@ -215,6 +230,7 @@ impl Capture {
                 let mut screen = is_searched.then(|| Screen::new(&found.path));
                 found.checksum = read(file, found.meta.size, &mut |piece| {
                     hasher.update(piece);
+                    found.content.iter_mut().for_each(|kept| kept.extend(piece));
                     screen.iter_mut().for_each(|screen| screen.feed(piece));
                     Ok(job.advance(piece.len())?)
                 })?;
@@ -236,6 +252,9 @@ impl Capture {
 
     /// Passes a file to `sink` again. It fails in the end unless that was the content it had.
     pub fn reread(&self, found: &Found, sink: &mut Sink<'_>) -> Result<(), Fault> {
+        if let Some(content) = &found.content {
+            return sink(content);
+        }
         let place = || self.shown(&found.path);
         let mut refusal = None;
         let file = self.open(found).with_context(place)?;

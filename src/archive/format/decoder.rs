@@ -28,7 +28,8 @@ const MAX_IDLE: usize = 4;
 /// Takes the stored bytes in order. The first piece must hold all of a zstd frame's header.
 pub struct Decoder {
     row: Row,
-    hasher: Hasher,
+    /// `None` if the caller vouches for the bytes.
+    hasher: Option<Hasher>,
     produced: u64,
     zstd: Option<Zstd>,
     frame_ended: bool,
@@ -42,8 +43,16 @@ struct Zstd {
 impl Decoder {
     pub fn new(row: &Row) -> Self {
         Self {
+            hasher: Some(Hasher::default()),
+            ..Self::without_digest(row)
+        }
+    }
+
+    /// For a caller who knows in another way that the stored bytes match the digest.
+    pub fn without_digest(row: &Row) -> Self {
+        Self {
             row: *row,
-            hasher: Hasher::default(),
+            hasher: None,
             produced: 0,
             zstd: None,
             frame_ended: false,
@@ -53,7 +62,9 @@ impl Decoder {
     /// Passes what `stored` decodes to on to `sink`. It is unproven until [`Decoder::finish`].
     pub fn feed(&mut self, stored: &[u8], sink: &mut Sink<'_>) -> Result<(), Fault> {
         if !self.row.is_compressed() {
-            self.hasher.update(stored);
+            self.hasher
+                .iter_mut()
+                .for_each(|hasher| hasher.update(stored));
             self.produced += stored.len() as u64;
             return sink(stored);
         }
@@ -90,7 +101,9 @@ impl Decoder {
         self.frame_ended = wanted == 0;
         self.produced += length as u64;
         require!(self.produced <= size, "decodes to more than {size} bytes");
-        self.hasher.update(&output[..length]);
+        self.hasher
+            .iter_mut()
+            .for_each(|hasher| hasher.update(&output[..length]));
         let drained = input.pos() == input.src.len() && (self.frame_ended || length < output.len());
         Ok((&output[..length], drained))
     }
@@ -112,7 +125,8 @@ impl Decoder {
         }
         require!(produced == size, "decodes to {produced} bytes, not {size}");
         require!(
-            self.hasher.finish() == self.row.digest,
+            self.hasher
+                .is_none_or(|hasher| hasher.finish() == self.row.digest),
             "its content does not match its digest"
         );
         Ok(())

@@ -2,11 +2,12 @@
 
 mod scan;
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use rayon::prelude::*;
 
-use self::scan::{Scanned, Stop};
+use self::scan::Stop;
 use super::defect::{Fault, Locate, require};
 use super::format::limits;
 use super::format::package;
@@ -57,7 +58,8 @@ pub(super) fn verify<T: Send>(
         Ok((archive, prepared))
     })?;
     let scanned = scanned.map_err(|stop| archive.with_path(stop))?;
-    archive.verify_content(&scanned, job)?;
+    blobs.mark_verified(scanned.checksums);
+    archive.verify_content(&scanned.tar_headers, job)?;
     Ok((archive, scanned.digest, prepared))
 }
 
@@ -83,7 +85,7 @@ impl Archive {
     }
 
     /// The rules about content that the scan of single blobs leaves over.
-    fn verify_content(&self, scanned: &Scanned, job: &Job) -> Result<(), Fault> {
+    fn verify_content(&self, tar_headers: &HashMap<u32, u64>, job: &Job) -> Result<(), Fault> {
         let manifest = self.manifest();
         for context in manifest.json().list("contexts") {
             let blob = manifest.blob(context, "agentsBlob", Kinds::FILE)?;
@@ -93,7 +95,7 @@ impl Archive {
         }
         for image in manifest.json().list("images") {
             let layers = manifest.layers(image)?;
-            let headers = layers.iter().map(|layer| scanned.tar_headers[layer]);
+            let headers = layers.iter().map(|layer| tar_headers[layer]);
             let sizes = layers.iter().map(|&layer| manifest.row(layer).size);
             (limits::TAR_HEADERS.check_sum(headers))
                 .and(limits::IMAGE.check_sum(sizes))
@@ -123,5 +125,25 @@ impl Archive {
             "contentDigest differs from that of its files, {digest}"
         );
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blob_that_changes_after_the_check_is_refused() {
+        let mut bytes = include_bytes!("../../../tests/archive/stored/v1.work").to_vec();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, &bytes).unwrap();
+        let (archive, ..) = verify(file.path(), &Job::default(), |_| Ok(())).unwrap();
+        let last = archive.manifest().rows.iter().rposition(|row| row.size > 0);
+        let read = || archive.blobs.stream(last.unwrap() as u32, &mut |_| Ok(()));
+        read().unwrap();
+
+        *bytes.last_mut().unwrap() ^= 1;
+        std::fs::write(&file, &bytes).unwrap();
+        assert!(matches!(read(), Err(Fault::Refused(_))));
     }
 }

@@ -6,9 +6,10 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::archive::Job;
 use crate::archive::defect::{Checked, Fault, Locate};
@@ -24,6 +25,8 @@ pub struct Scanned {
     pub digest: Digest,
     /// The number of tar headers in each layer.
     pub tar_headers: HashMap<u32, u64>,
+    /// Of each blob's stored bytes.
+    pub checksums: Vec<u64>,
 }
 
 /// A fault, and the blob in which it was met.
@@ -37,6 +40,7 @@ pub fn scan<T: Send>(
 ) -> Result<(T, Result<Scanned, Stop>), Fault> {
     job.begin("checking", blobs.manifest.file_size());
     let pass = Pass {
+        checksums: (blobs.manifest.rows.iter().map(|_| AtomicU64::new(0))).collect(),
         blobs,
         job,
         cursor: Mutex::default(),
@@ -67,6 +71,7 @@ pub fn scan<T: Send>(
         None => Ok(Scanned {
             digest: pass.cursor.into_inner().hasher.finish(),
             tar_headers: pass.tar_headers.into_inner(),
+            checksums: (pass.checksums.into_iter().map(AtomicU64::into_inner)).collect(),
         }),
     };
     Ok((other?, scanned))
@@ -80,6 +85,7 @@ struct Pass<'a> {
     /// The blob that is being proven over several batches. `None` after it has failed.
     large: Mutex<Option<Proof>>,
     tar_headers: Mutex<HashMap<u32, u64>>,
+    checksums: Vec<AtomicU64>,
 }
 
 #[derive(Default)]
@@ -136,7 +142,7 @@ impl Pass<'_> {
             let row = self.blobs.row(blob);
             let stored;
             (stored, batch) = batch.split_at(row.stored as usize);
-            let mut proof = Proof::new(row);
+            let mut proof = Proof::new(row, self.blobs);
             (proof.feed(stored, self.job))
                 .and_then(|()| self.finish(blob, proof))
                 .map_err(|fault| (Some(blob), fault))?;
@@ -157,7 +163,7 @@ impl Pass<'_> {
         // Taking this lock before giving up the other keeps the pieces in order.
         let mut large = self.large.lock();
         MutexGuard::unlock_fair(cursor);
-        let begun = (start == row.offset).then(|| Proof::new(row));
+        let begun = (start == row.offset).then(|| Proof::new(row, self.blobs));
         let Some(mut proof) = begun.or(large.take()) else {
             return Ok(());
         };
@@ -173,6 +179,7 @@ impl Pass<'_> {
     fn finish(&self, blob: u32, proof: Proof) -> Result<(), Fault> {
         // Damage explains a broken tar, so the digest speaks first.
         proof.decoder.finish()?;
+        self.checksums[blob as usize].store(proof.checksum.digest(), Ordering::Relaxed);
         let Some(scanner) = proof.tar else {
             return Ok(());
         };
@@ -188,20 +195,23 @@ impl Pass<'_> {
 /// The checks on one blob as its bytes go by.
 struct Proof {
     decoder: Decoder,
+    checksum: Xxh3,
     decoded: u64,
     tar: Option<Checked<Box<Scanner>>>,
 }
 
 impl Proof {
-    fn new(row: &Row) -> Self {
+    fn new(row: &Row, blobs: &Blobs) -> Self {
         Self {
             decoder: Decoder::new(row),
+            checksum: blobs.new_checksum(),
             decoded: 0,
             tar: (row.kinds.has(Kinds::IMAGE_LAYER)).then(|| Ok(Box::default())),
         }
     }
 
     fn feed(&mut self, stored: &[u8], job: &Job) -> Result<(), Fault> {
+        self.checksum.update(stored);
         self.decoder.feed(stored, &mut |content| {
             if let Some(Ok(scanner)) = &mut self.tar
                 && let Err(defect) = scanner.feed(self.decoded, content, &mut |_| Ok(()))

@@ -9,10 +9,10 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
 use super::cache::{Cache, Proven, Spill};
 use crate::archive::defect::{Defect, Fault, Locate, require};
@@ -35,6 +35,8 @@ pub struct Blobs {
     manifest_row: Row,
     /// Keeps whoever can rewrite the file from knowing the checksums.
     seed: u64,
+    /// The checksum of each blob's stored bytes, once every digest has been checked.
+    verified: OnceLock<Vec<u64>>,
     cache: Mutex<Cache>,
     /// Held while a blob is proven, so that two readers do not both do it.
     turns: Mutex<HashMap<u32, Arc<Mutex<()>>>>,
@@ -72,6 +74,7 @@ impl Blobs {
                 ..Row::plain(digest, header.length, Kinds::FILE)
             },
             seed: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()),
+            verified: OnceLock::new(),
             cache: Mutex::default(),
             turns: Mutex::default(),
             damaged: Mutex::default(),
@@ -116,15 +119,34 @@ impl Blobs {
         self.row(blob).size > QUICK && self.cache.lock().get(blob).is_none()
     }
 
+    /// Starts a checksum for [`Blobs::mark_verified`].
+    pub fn new_checksum(&self) -> Xxh3 {
+        Xxh3::with_seed(self.seed)
+    }
+
+    /// Notes that each blob matched its digest when its stored bytes had these checksums. Comparing
+    /// with them is then enough, and takes a sixth of the time.
+    pub fn mark_verified(&self, checksums: Vec<u64>) {
+        self.verified.get_or_init(|| checksums);
+    }
+
     /// Passes the content to `sink`. It is proven only once this has succeeded.
     pub fn stream(&self, blob: u32, sink: &mut Sink<'_>) -> Result<(), Fault> {
         self.guarded(blob, |row| {
-            let mut decoder = Decoder::new(row);
+            let known = self.verified.get().and_then(|all| all.get(blob as usize));
+            let (mut decoder, mut checksum) = match known {
+                Some(_) => (Decoder::without_digest(row), Some(self.new_checksum())),
+                None => (Decoder::new(row), None),
+            };
             let mut buffer = vec![0; row.stored.min(PIECE) as usize];
             for start in (0..row.stored).step_by(PIECE as usize) {
                 let piece = &mut buffer[..(row.stored - start).min(PIECE) as usize];
                 read_exact(&self.file, piece, row.offset + start).within(|| row)?;
+                checksum.iter_mut().for_each(|sum| sum.update(piece));
                 decoder.feed(piece, sink)?;
+            }
+            if checksum.map(|sum| sum.digest()).as_ref() != known {
+                return Err(changed(row));
             }
             Ok(decoder.finish()?)
         })
@@ -182,8 +204,7 @@ impl Blobs {
         let chunks = read_range(&self.file, row.offset + start..row.offset + end).within(|| row)?;
         let known = &sums[(start / CHUNK) as usize..];
         if (self.checksums(&chunks).zip(known)).any(|(now, then)| now != *then) {
-            let changed = Defect::invalid("has changed since its digest was checked");
-            return Err(changed.within(|| row).into());
+            return Err(changed(row));
         }
         Ok(cut(chunks, range.start - start..range.end - start))
     }
@@ -233,6 +254,11 @@ impl Blobs {
         }
         result
     }
+}
+
+fn changed(row: &Row) -> Fault {
+    let changed = Defect::invalid("has changed since its digest was checked");
+    changed.within(|| row).into()
 }
 
 fn prove_raw(row: &Row, content: &[u8]) -> Result<(), Fault> {
