@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::diff::{self, Change, PathChange};
 use super::disk::capture::{Capture, Scope};
 use super::format::limits;
-use super::format::tree::Entry;
+use super::format::tree::TreeEntry;
 use super::read::layout::{CONFIGURATION_FILE, CONTEXTS_DIR, PRIVATE_DIR};
 use super::work::edits::Edits;
 use super::work::record::Record;
@@ -98,7 +98,11 @@ impl Pending {
     }
 }
 
-fn changes(capture: &Capture, all: &[Entry], dirs: [&RelPath; 2]) -> Result<Vec<PendingChange>> {
+fn changes(
+    capture: &Capture,
+    all: &[TreeEntry],
+    dirs: [&RelPath; 2],
+) -> Result<Vec<PendingChange>> {
     let [active, desired] = dirs.map(|dir| {
         let mut entries = diff::below(all, dir);
         entries

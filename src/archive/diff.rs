@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::disk::capture::{Capture, Scope};
 use super::format::listing::shown_path;
-use super::format::tree::{self, Content, Entry};
+use super::format::tree::{self, Content, TreeEntry};
 use super::json::{Json, canonical};
 use super::read::layout::{
     CONTEXT_LINKS, CONTEXTS_DIR, IMAGES_DIR, MANIFEST_FILE, SERVICES_DIR, WORKSPACE_DIR,
@@ -80,7 +80,7 @@ impl Difference {
     pub fn patch(&self, change: &PathChange) -> Result<Vec<u8>> {
         let path = &change.path;
         let [old, new] = self.sides.each_ref().map(|side| side.entry(path));
-        let is_large = |entry: &Entry| matches!(entry.content, Content::File { size, .. } if size > LARGEST_PATCHED);
+        let is_large = |entry: &TreeEntry| matches!(entry.content, Content::File { size, .. } if size > LARGEST_PATCHED);
         let (mut patch, mut contents) = (Vec::new(), [Vec::new(), Vec::new()]);
         if change.change != Change::Metadata {
             if old.into_iter().chain(new).any(is_large) {
@@ -125,7 +125,7 @@ type Facts = BTreeMap<(&'static str, String), Digest>;
 
 struct Side {
     /// In path order.
-    entries: Vec<Entry>,
+    entries: Vec<TreeEntry>,
     /// `None` for a plain directory.
     facts: Option<Facts>,
     tree: Box<dyn Tree>,
@@ -156,7 +156,7 @@ impl Side {
         Ok(Self::new(work.entries_now(&capture)?, Some(facts), tree))
     }
 
-    fn new(mut entries: Vec<Entry>, facts: Option<Facts>, tree: impl Tree + 'static) -> Self {
+    fn new(mut entries: Vec<TreeEntry>, facts: Option<Facts>, tree: impl Tree + 'static) -> Self {
         // The manifest differs whenever anything does. `facts` has what only it says.
         if facts.is_some() {
             entries.retain(|entry| entry.path.as_bytes() != MANIFEST_FILE.as_bytes());
@@ -176,19 +176,19 @@ impl Side {
             self.top = RelPath::root().join(WORKSPACE_DIR);
             self.entries = below(&self.entries, &self.top);
         }
-        for Entry { attrs, .. } in &mut self.entries {
+        for TreeEntry { attrs, .. } in &mut self.entries {
             (attrs.uid, attrs.gid) = (0, 0);
         }
     }
 
-    fn entry(&self, path: &RelPath) -> Option<&Entry> {
+    fn entry(&self, path: &RelPath) -> Option<&TreeEntry> {
         tree::find(&self.entries, path)
     }
 
     /// The bytes of a file, and none for anything else.
-    fn content(&self, entry: Option<&Entry>) -> Result<Vec<u8>> {
+    fn content(&self, entry: Option<&TreeEntry>) -> Result<Vec<u8>> {
         match entry {
-            Some(Entry {
+            Some(TreeEntry {
                 path,
                 content: Content::File { .. },
                 ..
@@ -261,11 +261,11 @@ fn compare_subjects(first: &Facts, second: &Facts, paths: &[PathChange]) -> Vec<
 }
 
 /// The entries at and below `dir`, with their paths from it.
-pub(super) fn below(entries: &[Entry], dir: &RelPath) -> Vec<Entry> {
-    let rebase = |entry: &Entry| {
+pub(super) fn below(entries: &[TreeEntry], dir: &RelPath) -> Vec<TreeEntry> {
+    let rebase = |entry: &TreeEntry| {
         let path = RelPath::root().join(entry.path.below(dir)?);
         let link = (entry.link.as_ref()).and_then(|link| RelPath::new(link.below(dir)?).ok());
-        Some(Entry {
+        Some(TreeEntry {
             path,
             link,
             ..entry.clone()
@@ -275,7 +275,7 @@ pub(super) fn below(entries: &[Entry], dir: &RelPath) -> Vec<Entry> {
 }
 
 /// Compares two lists that are in path order.
-pub(super) fn compare(first: &[Entry], second: &[Entry]) -> Vec<PathChange> {
+pub(super) fn compare(first: &[TreeEntry], second: &[TreeEntry]) -> Vec<PathChange> {
     let (mut first, mut second) = (first.iter().peekable(), second.iter().peekable());
     // An inode goes by the first of its names that both sides have.
     let mut inodes: [HashMap<&RelPath, &RelPath>; 2] = Default::default();
@@ -312,7 +312,7 @@ pub(super) fn compare(first: &[Entry], second: &[Entry]) -> Vec<PathChange> {
     changes
 }
 
-fn metadata_changes(then: &Entry, now: &Entry) -> Vec<String> {
+fn metadata_changes(then: &TreeEntry, now: &TreeEntry) -> Vec<String> {
     let (a, b) = (then.attrs, now.attrs);
     let mut details = Vec::new();
     if a.mode != b.mode {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Job;
-use super::disk::capture::{Capture, Found, Scope};
+use super::disk::capture::{Capture, Captured, Scope};
 use super::disk::restore::Restore;
 use super::disk::staging::Staging;
 use super::format::decoder::Sink;
@@ -74,7 +74,7 @@ fn copy(work: &Work, context: &RelPath, staging: &Staging, job: &Job) -> Result<
     let restore = Restore {
         into: &DirTree::open(staging.path())?,
         with_owners: work.record.owners_restored,
-        supply: &|found: &Found, sink: &mut Sink<'_>| capture.reread(found, sink),
+        read_content: &|found: &Captured, sink: &mut Sink<'_>| capture.reread(found, sink),
         job,
     };
     restore.run(&capture.found[1..])?;

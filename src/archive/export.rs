@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::defect::Locate;
-use super::disk::capture::{Capture, Found, Scope};
-use super::format::tree::{self, Entry};
+use super::disk::capture::{Capture, Captured, Scope};
+use super::format::tree::{self, TreeEntry};
 use super::format::{image, limits};
 use super::json::Json;
 use super::read::layout::WORKSPACE_DIR;
@@ -179,7 +179,7 @@ fn check_limits(capture: &Capture, trees: impl IntoIterator<Item = RelPath>) -> 
 
 /// Refuses what the format cannot record, rather than lose it.
 fn check_storable(capture: &Capture) -> Result<()> {
-    let problem = |found: &Found| {
+    let problem = |found: &Captured| {
         let what = match &found.xattr {
             Some(name) => format!("extended attributes: {}", Escaped(name)),
             None if found.meta.kind == Kind::Special => "a device, FIFO or socket".to_owned(),
@@ -233,7 +233,7 @@ fn around_workspace<'a>(
     if let Some(base) = base {
         // The agent owns the workspace, and must be able to write what is in it.
         let owner = base.stat(&RelPath::root().join(WORKSPACE_DIR))?;
-        for Entry { attrs, .. } in &mut entries {
+        for TreeEntry { attrs, .. } in &mut entries {
             (attrs.uid, attrs.gid) = (owner.uid, owner.gid);
         }
     }

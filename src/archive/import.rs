@@ -6,7 +6,7 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use super::defect::Fault;
-use super::disk::capture::Found;
+use super::disk::capture::Captured;
 use super::disk::restore::{self, Restore};
 use super::disk::staging::Staging;
 use super::format::decoder::Sink;
@@ -58,14 +58,15 @@ pub fn import(file: &Path, dir: &Path, job: &Job) -> Result<ImportReport, Fault>
     })?;
 
     let with_owners = restore::can_set_owners(&tempfile::tempfile_in(staging.path())?, &entries);
-    let supply = |found: &Found, sink: &mut Sink<'_>| match archive.blob_of(found.meta.ino) {
+    let read_content = |found: &Captured, sink: &mut Sink<'_>| match archive.blob_of(found.meta.ino)
+    {
         Some(blob) => archive.blobs.stream(blob, sink),
         None => sink(&archive.read_inode(found.meta.ino, 0, usize::MAX)?),
     };
     let restore = Restore {
         into: &DirTree::open(staging.path())?,
         with_owners,
-        supply: &supply,
+        read_content: &read_content,
         job,
     };
     let (inexact_times, trees) = rayon::join(
@@ -98,7 +99,7 @@ pub fn import(file: &Path, dir: &Path, job: &Job) -> Result<ImportReport, Fault>
     staging.publish()?;
 
     let manifest = archive.manifest().json();
-    let is_armed = |found: &&Found| found.meta.mode & 0o6000 != 0;
+    let is_armed = |found: &&Captured| found.meta.mode & 0o6000 != 0;
     Ok(ImportReport {
         id: record.id,
         inspection: archive.inspection(Some(digest)),
@@ -112,14 +113,14 @@ pub fn import(file: &Path, dir: &Path, job: &Job) -> Result<ImportReport, Fault>
 
 impl Archive {
     /// All that a mount shows but the root and the stacked images, each directory's entries together.
-    fn restorable(&self) -> Result<Vec<Found>> {
+    fn restorable(&self) -> Result<Vec<Captured>> {
         let rootfs = (self.places.iter()).filter(|(_, item)| matches!(item, Item::Rootfs(_)));
         let rootfs: HashSet<_> = rootfs.map(|(path, _)| path).collect();
         let mut entries = Vec::new();
         let mut dirs = vec![(RelPath::root(), Self::ROOT)];
         while let Some((dir, ino)) = dirs.pop() {
             for (name, meta) in self.children(ino)? {
-                let mut found = Found::new(dir.join(name), meta);
+                let mut found = Captured::new(dir.join(name), meta);
                 match found.meta.kind {
                     Kind::Dir if rootfs.contains(&found.path) => continue,
                     Kind::Dir => dirs.push((found.path.clone(), found.meta.ino)),
@@ -133,11 +134,11 @@ impl Archive {
     }
 }
 
-fn require_space(staging: &Staging, entries: &[Found]) -> Result<()> {
+fn require_space(staging: &Staging, entries: &[Captured]) -> Result<()> {
     let mut inodes = HashSet::new();
     let made =
         (entries.iter()).filter(|found| found.shared_inode().is_none_or(|i| inodes.insert(i)));
-    let room = |found: &Found| match found.meta.kind {
+    let room = |found: &Captured| match found.meta.kind {
         Kind::File => found.meta.size.next_multiple_of(BLOCK),
         _ => 0,
     };

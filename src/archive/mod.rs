@@ -1,4 +1,4 @@
-//! `.work` archives: reading them in place, proving them whole, and making and unpacking them.
+//! `.work` archives: reading them in place, verifying them, and making and unpacking them.
 
 // Each group imports only from the groups above it.
 mod defect;

@@ -125,7 +125,7 @@ pub fn find(path: &RelPath, text: &[u8], first_line: u64) -> Vec<Secret> {
 
     let (mut line, mut line_start, mut counted, mut covered) = (first_line, 0, 0, 0);
     let mut secrets = Vec::new();
-    for Found {
+    for Candidate {
         start,
         length,
         description,
@@ -222,13 +222,13 @@ impl Form {
     }
 }
 
-struct Found {
+struct Candidate {
     start: usize,
     length: usize,
     description: String,
 }
 
-impl Found {
+impl Candidate {
     fn new(value: regex::bytes::Match<'_>, description: String) -> Self {
         Self {
             start: value.start(),
@@ -238,7 +238,7 @@ impl Found {
     }
 }
 
-fn tokens(text: &[u8]) -> impl Iterator<Item = Found> {
+fn tokens(text: &[u8]) -> impl Iterator<Item = Candidate> {
     PATTERNS.any_token.find_iter(text).filter_map(|token| {
         // `task-...` holds `sk-`, but in JSON a token may follow `\n`.
         let inside_word = match text[..token.start()] {
@@ -258,11 +258,12 @@ fn tokens(text: &[u8]) -> impl Iterator<Item = Found> {
         } else {
             bytes[..3].to_str_lossy()
         };
-        (!inside_word && !is_prose).then(|| Found::new(token, format!("{kind}: {prefix}********")))
+        (!inside_word && !is_prose)
+            .then(|| Candidate::new(token, format!("{kind}: {prefix}********")))
     })
 }
 
-fn in_context(text: &[u8]) -> impl Iterator<Item = Found> {
+fn in_context(text: &[u8]) -> impl Iterator<Item = Candidate> {
     IN_CONTEXT
         .iter()
         .zip(&PATTERNS.in_context)
@@ -279,27 +280,27 @@ fn in_context(text: &[u8]) -> impl Iterator<Item = Found> {
                     }
                 };
                 (is_likely && !is_placeholder(value.as_bytes()))
-                    .then(|| Found::new(value, format!("{kind}: ********")))
+                    .then(|| Candidate::new(value, format!("{kind}: ********")))
             })
         })
 }
 
-fn env_values(text: &[u8]) -> impl Iterator<Item = Found> {
+fn env_values(text: &[u8]) -> impl Iterator<Item = Candidate> {
     PATTERNS.env_line.captures_iter(text).filter_map(|found| {
         let value = found.get(2)?;
         let bytes = value.as_bytes().trim_ascii();
         let is_setting = matches!(bytes, b"true" | b"false")
             || (bytes.len() <= 5 && bytes.iter().all(u8::is_ascii_digit));
         let description = format!(".env value: {}=********", found[1].as_bstr());
-        (!is_setting && !is_placeholder(bytes)).then(|| Found::new(value, description))
+        (!is_setting && !is_placeholder(bytes)).then(|| Candidate::new(value, description))
     })
 }
 
-fn git_credentials(text: &[u8]) -> impl Iterator<Item = Found> {
+fn git_credentials(text: &[u8]) -> impl Iterator<Item = Candidate> {
     (PATTERNS.git_credential.captures_iter(text)).filter_map(|found| {
         let value = found.iter().skip(1).flatten().next()?;
         (!value.as_bytes().starts_with(b"$") && !is_placeholder(value.as_bytes()))
-            .then(|| Found::new(value, "git credential: ********".into()))
+            .then(|| Candidate::new(value, "git credential: ********".into()))
     })
 }
 

@@ -20,7 +20,7 @@ use crate::archive::defect::Fault;
 use crate::archive::format::decoder::{Sink, gather};
 use crate::archive::format::limits;
 use crate::archive::format::listing::Attrs;
-use crate::archive::format::tree::{Content, Entry};
+use crate::archive::format::tree::{Content, TreeEntry};
 use crate::escape::Escaped;
 use crate::extract::secrets::Screen;
 use crate::tree::{DirTree, Kind, Meta, Tree, proc_path};
@@ -35,7 +35,7 @@ const MOST_KEPT: u64 = 128 << 20;
 
 /// An entry, with its path from the directory that was captured.
 #[derive(Clone)]
-pub struct Found {
+pub struct Captured {
     pub path: RelPath,
     /// A file's `digest` is set once it has been read.
     pub meta: Meta,
@@ -51,7 +51,7 @@ pub struct Found {
     pub secret: Option<String>,
 }
 
-impl Found {
+impl Captured {
     pub fn new(path: RelPath, meta: Meta) -> Self {
         Self {
             path,
@@ -71,9 +71,9 @@ impl Found {
     }
 
     /// The entry as it is on disk, under `path`.
-    pub fn entry(&self, path: RelPath) -> Entry {
+    pub fn entry(&self, path: RelPath) -> TreeEntry {
         let meta = &self.meta;
-        Entry {
+        TreeEntry {
             path,
             attrs: Attrs {
                 uid: meta.uid,
@@ -120,7 +120,7 @@ pub struct Capture {
     root: PathBuf,
     dir: DirTree,
     /// In path order.
-    pub found: Vec<Found>,
+    pub found: Vec<Captured>,
 }
 
 impl Capture {
@@ -135,11 +135,11 @@ impl Capture {
         Ok(capture)
     }
 
-    fn walk(&self, scope: &Scope<'_>, job: &Job) -> Result<Vec<Found>> {
+    fn walk(&self, scope: &Scope<'_>, job: &Job) -> Result<Vec<Captured>> {
         let start = self.dir.stat(&scope.start);
         let start = start.with_context(|| self.shown(&scope.start))?;
-        let mut found = vec![Found::new(scope.start.clone(), start)];
-        let list = |dir: &Found| {
+        let mut found = vec![Captured::new(scope.start.clone(), start)];
+        let list = |dir: &Captured| {
             job.cancel.check()?;
             let entries = (self.dir.list(&dir.path)).with_context(|| self.shown(&dir.path))?;
             let mut below = Vec::with_capacity(entries.len());
@@ -150,7 +150,7 @@ impl Capture {
                     meta = self.dir.stat(&path).with_context(|| self.shown(&path))?;
                 }
                 if !(scope.skip)(&path, &meta) {
-                    below.push(Found::new(path, meta));
+                    below.push(Captured::new(path, meta));
                 }
             }
             Ok(below)
@@ -158,7 +158,7 @@ impl Capture {
         let mut listed = 0;
         while listed < found.len() {
             let dirs = (found[listed..].par_iter()).filter(|found| found.meta.kind == Kind::Dir);
-            let below: Vec<Vec<Found>> = dirs.map(list).collect::<Result<_>>()?;
+            let below: Vec<Vec<Captured>> = dirs.map(list).collect::<Result<_>>()?;
             listed = found.len();
             found.extend(below.into_iter().flatten());
             if found.len() as u64 > scope.most {
@@ -181,7 +181,7 @@ impl Capture {
         is_searched: impl Fn(&RelPath) -> bool + Sync,
     ) -> Result<()> {
         let mut first_names = HashMap::new();
-        let first_name = |(index, found): (usize, &Found)| match found.shared_inode() {
+        let first_name = |(index, found): (usize, &Captured)| match found.shared_inode() {
             Some(inode) => *first_names.entry(inode).or_insert(index),
             None => index,
         };
@@ -213,7 +213,7 @@ impl Capture {
         Ok(())
     }
 
-    fn examine(&self, found: &mut Found, is_searched: bool, job: &Job) -> Result<()> {
+    fn examine(&self, found: &mut Captured, is_searched: bool, job: &Job) -> Result<()> {
         if found.meta.kind == Kind::Symlink {
             found.target = self.dir.read_link(&found.path)?;
             let parent = found.path.parent().unwrap_or_default();
@@ -241,7 +241,7 @@ impl Capture {
         Ok(())
     }
 
-    fn open(&self, found: &Found) -> io::Result<File> {
+    fn open(&self, found: &Captured) -> io::Result<File> {
         // Should a FIFO have taken the file's place, opening it must not wait for a writer.
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
         match self.dir.open_beneath(&found.path, flags, Mode::empty()) {
@@ -251,7 +251,7 @@ impl Capture {
     }
 
     /// Passes a file to `sink` again. It fails in the end unless that was the content it had.
-    pub fn reread(&self, found: &Found, sink: &mut Sink<'_>) -> Result<(), Fault> {
+    pub fn reread(&self, found: &Captured, sink: &mut Sink<'_>) -> Result<(), Fault> {
         if let Some(content) = &found.content {
             return sink(content);
         }
@@ -270,7 +270,7 @@ impl Capture {
     }
 
     /// The content of a file that is known to be small.
-    pub fn load(&self, found: &Found) -> Result<Vec<u8>> {
+    pub fn load(&self, found: &Captured) -> Result<Vec<u8>> {
         Ok(gather(|sink| self.reread(found, sink))?)
     }
 
@@ -283,7 +283,7 @@ impl Capture {
     /// Fails if anything was added, removed or changed since the entries were listed.
     pub fn check_unchanged(&self, scope: &Scope<'_>, job: &Job) -> Result<()> {
         let now = self.walk(scope, job)?;
-        let is_same = |then: &Found, now: &Found| {
+        let is_same = |then: &Captured, now: &Captured| {
             let digest = None;
             now.meta
                 == Meta {
@@ -306,8 +306,8 @@ impl Capture {
     }
 
     /// The whole capture as one tree.
-    pub fn entries(&self) -> Vec<Entry> {
-        let entry = |found: &Found| (found.entry(found.path.clone()), found.shared_inode());
+    pub fn entries(&self) -> Vec<TreeEntry> {
+        let entry = |found: &Captured| (found.entry(found.path.clone()), found.shared_inode());
         link_names(self.found.iter().map(entry).collect(), |_| false)
     }
 
@@ -316,7 +316,7 @@ impl Capture {
     }
 
     /// The regular file at `path`, if there is one.
-    pub fn file(&self, path: &RelPath) -> Option<&Found> {
+    pub fn file(&self, path: &RelPath) -> Option<&Captured> {
         Some(&self.found[self.position(path)?]).filter(|found| found.meta.kind == Kind::File)
     }
 
@@ -334,7 +334,7 @@ impl Capture {
     }
 
     /// `dir` and all below it, each with its path from `dir`.
-    pub fn subtree(&self, dir: &RelPath) -> impl Iterator<Item = (RelPath, &Found)> {
+    pub fn subtree(&self, dir: &RelPath) -> impl Iterator<Item = (RelPath, &Captured)> {
         let indices = self.position(dir).into_iter().chain(self.below(dir));
         indices.map(|index| {
             let found = &self.found[index];
@@ -369,11 +369,11 @@ pub fn first_difference<'a, T>(
 /// Makes every name of an inode but one a hard link. That one is the name that `was_file` picks, or
 /// else the first in a depth-first walk, as in piwork.
 pub fn link_names(
-    entries: Vec<(Entry, Option<(u64, u64)>)>,
+    entries: Vec<(TreeEntry, Option<(u64, u64)>)>,
     was_file: impl Fn(&RelPath) -> bool,
-) -> Vec<Entry> {
+) -> Vec<TreeEntry> {
     let mut files: HashMap<_, RelPath> = HashMap::new();
-    for (Entry { path, .. }, inode) in &entries {
+    for (TreeEntry { path, .. }, inode) in &entries {
         let Some(inode) = inode else { continue };
         let file = files.entry(*inode).or_insert_with(|| path.clone());
         let order = (was_file(file).cmp(&was_file(path))).then(path.names().cmp(file.names()));
@@ -381,10 +381,10 @@ pub fn link_names(
             *file = path.clone();
         }
     }
-    let linked = |(entry, inode): (Entry, Option<_>)| {
+    let linked = |(entry, inode): (TreeEntry, Option<_>)| {
         let file = inode.map(|inode| &files[&inode]);
         let link = file.filter(|file| **file != entry.path).cloned();
-        Entry { link, ..entry }
+        TreeEntry { link, ..entry }
     };
     entries.into_iter().map(linked).collect()
 }

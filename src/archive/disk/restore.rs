@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Stat, Timespec, Timestamps, Uid};
 
-use super::capture::Found;
+use super::capture::Captured;
 use crate::archive::Job;
 use crate::archive::defect::Fault;
 use crate::archive::format::decoder::Sink;
@@ -27,7 +27,7 @@ pub const LONGEST_TARGET: usize = 4095;
 pub type InexactTimes = BTreeMap<i128, i128>;
 
 /// Passes a file's content to a sink.
-pub type Supply<'a> = dyn Fn(&Found, &mut Sink<'_>) -> Result<(), Fault> + Sync + 'a;
+pub type ReadContent<'a> = dyn Fn(&Captured, &mut Sink<'_>) -> Result<(), Fault> + Sync + 'a;
 
 /// The mode that an entry gets on disk. Setuid and setgid are never live, and an ordinary user,
 /// who will own it all, must be able to read it to export it again.
@@ -43,7 +43,7 @@ pub fn live_mode(mode: u32, kind: Kind, with_owners: bool) -> u32 {
 
 /// Whether all of `entries` can be given their owners. It is tried out on a nameless file, since
 /// even root may be unable to: in a user namespace, or on some filesystems.
-pub fn can_set_owners(trial: &File, entries: &[Found]) -> bool {
+pub fn can_set_owners(trial: &File, entries: &[Captured]) -> bool {
     let owners = entries.iter().map(|found| (found.meta.uid, found.meta.gid));
     let can_set = |(uid, gid)| {
         std::os::unix::fs::fchown(trial, Some(uid), Some(gid)).is_ok()
@@ -55,13 +55,13 @@ pub fn can_set_owners(trial: &File, entries: &[Found]) -> bool {
 pub struct Restore<'a> {
     pub into: &'a DirTree,
     pub with_owners: bool,
-    pub supply: &'a Supply<'a>,
+    pub read_content: &'a ReadContent<'a>,
     pub job: &'a Job,
 }
 
 impl Restore<'_> {
     /// Makes `entries`, among which a directory comes before what is in it.
-    pub fn run(&self, entries: &[Found]) -> Result<InexactTimes, Fault> {
+    pub fn run(&self, entries: &[Captured]) -> Result<InexactTimes, Fault> {
         let (mut dirs, mut leaves, mut links) = (Vec::new(), Vec::new(), Vec::new());
         let mut first_names = HashMap::new();
         for found in entries {
@@ -75,7 +75,7 @@ impl Restore<'_> {
         }
         (self.job).begin("writing", leaves.iter().map(|found| found.meta.size).sum());
         let inexact = Mutex::new(InexactTimes::new());
-        let compare = |found: &Found, stat: Stat| {
+        let compare = |found: &Captured, stat: Stat| {
             let (wanted, got) = (found.meta.mtime_ns, Meta::from(&stat).mtime_ns);
             if wanted != got {
                 inexact.lock().insert(wanted, got);
@@ -84,7 +84,7 @@ impl Restore<'_> {
 
         for siblings in dirs.chunk_by(are_siblings) {
             let parent = self.parent(&siblings[0].path)?;
-            for Found { path, .. } in siblings {
+            for Captured { path, .. } in siblings {
                 fs::mkdirat(&parent, path.name(), Mode::RWXU).with_context(|| path)?;
             }
         }
@@ -98,7 +98,7 @@ impl Restore<'_> {
             }
             Ok::<_, Fault>(())
         })?;
-        for (Found { path, .. }, file) in links {
+        for (Captured { path, .. }, file) in links {
             let (from, to) = (self.parent(file)?, self.parent(path)?);
             fs::linkat(from, file.name(), to, path.name(), AtFlags::empty())
                 .with_context(|| path)?;
@@ -121,7 +121,7 @@ impl Restore<'_> {
         (self.into.open_beneath(&parent, flags, Mode::empty())).context(&parent)
     }
 
-    fn make_leaf(&self, parent: &OwnedFd, found: &Found) -> Result<Stat, Fault> {
+    fn make_leaf(&self, parent: &OwnedFd, found: &Captured) -> Result<Stat, Fault> {
         let place = || &found.path;
         if found.meta.kind == Kind::Symlink {
             return Ok(self.make_symlink(parent, found).with_context(place)?);
@@ -129,14 +129,14 @@ impl Restore<'_> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = fs::openat(parent, found.path.name(), flags, self.mode(&found.meta));
         let mut file = File::from(file.with_context(place)?);
-        (self.supply)(found, &mut |piece| {
+        (self.read_content)(found, &mut |piece| {
             file.write_all(piece).with_context(place)?;
             Ok(self.job.advance(piece.len())?)
         })?;
         Ok((self.set_attributes(file, &found.meta)).with_context(place)?)
     }
 
-    fn make_symlink(&self, parent: &OwnedFd, found: &Found) -> rustix::io::Result<Stat> {
+    fn make_symlink(&self, parent: &OwnedFd, found: &Captured) -> rustix::io::Result<Stat> {
         let (name, itself) = (found.path.name(), AtFlags::SYMLINK_NOFOLLOW);
         let target = &found.target[..found.target.len().min(LONGEST_TARGET)];
         fs::symlinkat(target, parent, name)?;
@@ -167,7 +167,7 @@ impl Restore<'_> {
     }
 }
 
-fn are_siblings(a: &&Found, b: &&Found) -> bool {
+fn are_siblings(a: &&Captured, b: &&Captured) -> bool {
     split(a.path.as_bytes()).0 == split(b.path.as_bytes()).0
 }
 

@@ -1,10 +1,10 @@
-//! Turns a blob's stored bytes into its content, and proves that content against the blob's row.
+//! Turns a blob's stored bytes into its content, and verifies that content against the blob's row.
 
 use parking_lot::Mutex;
 use zstd::zstd_safe::{self, DCtx, InBuffer, OutBuffer, ResetDirective};
 
 use super::limits;
-use super::rows::Row;
+use super::rows::BlobRow;
 use crate::Hasher;
 use crate::archive::defect::{Checked, Defect, Fault, Locate, require};
 
@@ -27,7 +27,7 @@ const MAX_IDLE: usize = 4;
 
 /// Takes the stored bytes in order. The first piece must hold all of a zstd frame's header.
 pub struct Decoder {
-    row: Row,
+    row: BlobRow,
     /// `None` if the caller vouches for the bytes.
     hasher: Option<Hasher>,
     produced: u64,
@@ -41,7 +41,7 @@ struct Zstd {
 }
 
 impl Decoder {
-    pub fn new(row: &Row) -> Self {
+    pub fn new(row: &BlobRow) -> Self {
         Self {
             hasher: Some(Hasher::default()),
             ..Self::without_digest(row)
@@ -49,7 +49,7 @@ impl Decoder {
     }
 
     /// For a caller who knows in another way that the stored bytes match the digest.
-    pub fn without_digest(row: &Row) -> Self {
+    pub fn without_digest(row: &BlobRow) -> Self {
         Self {
             row: *row,
             hasher: None,
@@ -59,7 +59,7 @@ impl Decoder {
         }
     }
 
-    /// Passes what `stored` decodes to on to `sink`. It is unproven until [`Decoder::finish`].
+    /// Passes what `stored` decodes to on to `sink`. It is unverified until [`Decoder::finish`].
     pub fn feed(&mut self, stored: &[u8], sink: &mut Sink<'_>) -> Result<(), Fault> {
         if !self.row.is_compressed() {
             self.hasher
@@ -111,10 +111,10 @@ impl Decoder {
     /// Succeeds if all that was fed makes exactly the content that the row names.
     pub fn finish(self) -> Checked {
         let row = self.row;
-        self.prove().within(|| row)
+        self.verify().within(|| row)
     }
 
-    fn prove(self) -> Checked {
+    fn verify(self) -> Checked {
         let (size, produced) = (self.row.size, self.produced);
         if let Some(mut zstd) = self.zstd {
             require!(self.frame_ended, "ends inside its zstd frame");

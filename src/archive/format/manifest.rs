@@ -3,7 +3,7 @@
 use super::fields::MANIFEST;
 use super::limits;
 use super::references::{self, each};
-use super::rows::{Kinds, Row, Rows, parse_digest};
+use super::rows::{BlobRow, BlobRows, Kinds, parse_digest};
 use crate::archive::defect::{Checked, Code, Defect, Locate, require};
 use crate::archive::json::{Json, Parser};
 
@@ -58,7 +58,7 @@ pub struct Manifest {
     pub header: Header,
     /// The manifest's object without `blobs`, which is most of it.
     head: String,
-    pub rows: Rows,
+    pub rows: BlobRows,
     /// The first broken rule that does not hinder reading.
     pub finding: Option<Defect>,
 }
@@ -95,7 +95,7 @@ impl Manifest {
             require!(rows.is_none(), "repeats the member 'blobs'");
             // An unknown formatVersion, which may come later, explains odd rows and outranks them.
             let mut attempt = parser.clone();
-            let parsed = Rows::parse(&mut attempt, header.version, &mut finding);
+            let parsed = BlobRows::parse(&mut attempt, header.version, &mut finding);
             match parsed {
                 Ok(_) => *parser = attempt,
                 Err(_) => drop(parser.value()?),
@@ -133,13 +133,13 @@ impl Manifest {
         Json::of_checked(&self.head)
     }
 
-    pub fn row(&self, blob: u32) -> &Row {
+    pub fn row(&self, blob: u32) -> &BlobRow {
         &self.rows[blob as usize]
     }
 
     /// The length that the whole file must have.
     pub fn file_size(&self) -> u64 {
-        self.rows.last().map_or(self.header.end(), Row::end)
+        self.rows.last().map_or(self.header.end(), BlobRow::end)
     }
 
     /// The blob that the member `name` of `object` names.

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::decoder::Sink;
 use super::listing::{Body, Listing};
-use super::rows::Rows;
+use super::rows::BlobRows;
 use super::values::RESOURCE_KINDS;
 use crate::archive::defect::{Brief, Checked, Defect, Fault, require};
 use crate::archive::json::Json;
@@ -17,7 +17,7 @@ const MAX_LINKS: u32 = 40;
 const MAX_PACKAGE_JSON: u64 = 1 << 20;
 
 /// Checks all that needs no file's content, and gives the blob of `package.json`.
-pub fn check_tree(artifact: Json<'_>, tree: &Listing, rows: &Rows) -> Checked<u32> {
+pub fn check_tree(artifact: Json<'_>, tree: &Listing, rows: &BlobRows) -> Checked<u32> {
     let is_portable = |text: &[u8]| text.is_utf8() && !text.contains(&b'\\');
     let mut paths = Resolver {
         tree,
@@ -115,7 +115,7 @@ pub fn check_package_json(artifact: Json<'_>, bytes: &[u8]) -> Checked {
 /// The digest that names a package. `read` passes a blob's content to a sink.
 pub fn content_digest(
     tree: &Listing,
-    rows: &Rows,
+    rows: &BlobRows,
     read: impl Fn(u32, &mut Sink<'_>) -> Result<(), Fault>,
 ) -> Result<String, Fault> {
     let mut hasher = Hasher::default();

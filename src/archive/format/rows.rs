@@ -60,7 +60,7 @@ pub enum Encoding {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Row {
+pub struct BlobRow {
     pub digest: Digest,
     /// Bytes once decoded.
     pub size: u64,
@@ -72,7 +72,7 @@ pub struct Row {
     pub encoding: Option<Encoding>,
 }
 
-impl Row {
+impl BlobRow {
     /// A row that is stored as it is, as in V1.
     pub fn plain(digest: Digest, size: u64, kinds: Kinds) -> Self {
         Self {
@@ -113,37 +113,37 @@ impl Row {
     }
 }
 
-impl fmt::Display for Row {
+impl fmt::Display for BlobRow {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "blob {} at offset {}", self.digest, self.offset)
     }
 }
 
 /// The rows in digest order. A blob is known by its index among them.
-pub struct Rows {
-    rows: Vec<Row>,
+pub struct BlobRows {
+    rows: Vec<BlobRow>,
     /// Digests spread evenly, so the range of all is cut into about as many buckets as there are
     /// rows. This is the first row of each, and then the number of rows.
     buckets: Vec<u32>,
 }
 
-impl Rows {
+impl BlobRows {
     /// Reads the `blobs` array. What is wrong but does not hinder reading goes to `finding`.
     pub(super) fn parse(
         parser: &mut Parser<'_>,
         version: u8,
         finding: &mut Option<Defect>,
     ) -> Checked<Self> {
-        let mut rows: Vec<Row> = Vec::new();
+        let mut rows: Vec<BlobRow> = Vec::new();
         parser.array(|parser| {
-            let mut oddity = None;
-            let row = parse_row(parser, version, &mut oddity)?;
+            let mut minor_defect = None;
+            let row = parse_row(parser, version, &mut minor_defect)?;
             require!(
                 rows.last().is_none_or(|last| last.digest < row.digest),
                 "is repeated or out of order"
             );
             if finding.is_none() {
-                *finding = oddity.map(|oddity| oddity.at_index(rows.len()).at("blobs"));
+                *finding = minor_defect.map(|defect| defect.at_index(rows.len()).at("blobs"));
             }
             rows.push(row);
             Ok(())
@@ -183,10 +183,10 @@ impl Rows {
     }
 }
 
-impl std::ops::Deref for Rows {
-    type Target = [Row];
+impl std::ops::Deref for BlobRows {
+    type Target = [BlobRow];
 
-    fn deref(&self) -> &[Row] {
+    fn deref(&self) -> &[BlobRow] {
         &self.rows
     }
 }
@@ -200,19 +200,23 @@ pub fn parse_digest(hex: &str) -> Checked<Digest> {
     Digest::from_hex(hex).ok_or_else(|| Defect::invalid("must be 64 lower-case hex digits"))
 }
 
-fn parse_row(parser: &mut Parser<'_>, version: u8, oddity: &mut Option<Defect>) -> Checked<Row> {
+fn parse_row(
+    parser: &mut Parser<'_>,
+    version: u8,
+    minor_defect: &mut Option<Defect>,
+) -> Checked<BlobRow> {
     let (mut digest, mut size, mut kinds, mut encoding, mut stored) =
         (None, None, None, None, None);
     parser.object(|parser, name| {
         match (&**name, version) {
             ("digest", _) => digest = Some(parse_digest(&parser.string()?)?),
             ("size", _) => size = Some(parser.count(MAX_INTEGER as u64)?),
-            ("kinds", _) => kinds = Some(parse_kinds(parser, oddity)?),
+            ("kinds", _) => kinds = Some(parse_kinds(parser, minor_defect)?),
             ("encoding", 2) => encoding = Some(parse_encoding(parser)?),
             ("storedSize", 2) => stored = Some(parser.count(MAX_INTEGER as u64)?),
             _ => {
                 parser.value()?;
-                oddity.get_or_insert_with(|| unknown_member().at(name));
+                minor_defect.get_or_insert_with(|| unknown_member().at(name));
             }
         }
         Ok(())
@@ -224,10 +228,10 @@ fn parse_row(parser: &mut Parser<'_>, version: u8, oddity: &mut Option<Defect>) 
         version == 1 || encoding.is_some() && stored.is_some(),
         "needs encoding and storedSize in V2"
     );
-    let row = Row {
+    let row = BlobRow {
         stored: stored.unwrap_or(size),
         encoding,
-        ..Row::plain(digest, size, kinds)
+        ..BlobRow::plain(digest, size, kinds)
     };
     require!(
         row.is_compressed() || row.stored == size,
@@ -253,7 +257,7 @@ fn parse_encoding(parser: &mut Parser<'_>) -> Checked<Encoding> {
     }
 }
 
-fn parse_kinds(parser: &mut Parser<'_>, oddity: &mut Option<Defect>) -> Checked<Kinds> {
+fn parse_kinds(parser: &mut Parser<'_>, minor_defect: &mut Option<Defect>) -> Checked<Kinds> {
     let mut kinds = Kinds::default();
     let mut orderly = true;
     parser.array(|parser| {
@@ -266,7 +270,7 @@ fn parse_kinds(parser: &mut Parser<'_>, oddity: &mut Option<Defect>) -> Checked<
     })?;
     if !orderly || kinds.0 == 0 {
         let all = Kinds(u8::MAX);
-        *oddity =
+        *minor_defect =
             Some(Defect::invalid(format_args!("must be some of {all}, in that order")).at("kinds"));
     }
     Ok(kinds)

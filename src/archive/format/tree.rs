@@ -9,7 +9,7 @@ use bstr::ByteSlice;
 
 use super::limits;
 use super::listing::{Attrs, Body, Listing};
-use super::rows::{Kinds, Row, Rows, parse_digest};
+use super::rows::{BlobRow, BlobRows, Kinds, parse_digest};
 use crate::archive::defect::{Brief, Checked, Defect, Locate, require};
 use crate::archive::json::shape::unknown_member;
 use crate::archive::json::{MAX_INTEGER, Parser};
@@ -20,7 +20,7 @@ type Resolve<'a> = dyn FnMut(Digest, u64) -> Checked<u32> + 'a;
 
 /// Reads a tree whose files are among `rows`. With it comes the first broken rule that does not
 /// hinder reading.
-pub fn parse(bytes: &[u8], rows: &Rows) -> Checked<(Listing, Option<Defect>)> {
+pub fn parse(bytes: &[u8], rows: &BlobRows) -> Checked<(Listing, Option<Defect>)> {
     parse_with(bytes, &mut |digest, size| {
         let blob = rows.resolve(digest, Kinds::FILE)?;
         let actual = rows[blob as usize].size;
@@ -30,17 +30,17 @@ pub fn parse(bytes: &[u8], rows: &Rows) -> Checked<(Listing, Option<Defect>)> {
 }
 
 /// Reads a tree with no archive around it.
-pub fn parse_entries(bytes: &[u8]) -> Checked<Vec<Entry>> {
+pub fn parse_entries(bytes: &[u8]) -> Checked<Vec<TreeEntry>> {
     let mut rows = Vec::new();
     let (listing, _) = parse_with(bytes, &mut |digest, size| {
-        rows.push(Row::plain(digest, size, Kinds::FILE));
+        rows.push(BlobRow::plain(digest, size, Kinds::FILE));
         Ok(rows.len() as u32 - 1)
     })?;
     Ok(entries(&listing, &rows))
 }
 
 /// The entry at `path` in a list that is in path order.
-pub fn find<'a>(entries: &'a [Entry], path: &RelPath) -> Option<&'a Entry> {
+pub fn find<'a>(entries: &'a [TreeEntry], path: &RelPath) -> Option<&'a TreeEntry> {
     let index = entries.binary_search_by(|entry| entry.path.cmp(path));
     index.ok().map(|index| &entries[index])
 }
@@ -257,7 +257,7 @@ fn parse_time(text: &str) -> Checked<i128> {
 
 /// One entry of a tree that is to be written or compared.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct TreeEntry {
     pub path: RelPath,
     pub attrs: Attrs,
     pub content: Content,
@@ -277,7 +277,7 @@ pub enum Content {
     Special,
 }
 
-impl Entry {
+impl TreeEntry {
     /// A place of the layout outside the trees, for which an archive records no attributes.
     pub fn bare(path: RelPath, content: Content) -> Self {
         Self {
@@ -306,7 +306,7 @@ impl Content {
         }
     }
 
-    pub fn of_row(row: &Row) -> Self {
+    pub fn of_row(row: &BlobRow) -> Self {
         Self::File {
             digest: row.digest,
             size: row.size,
@@ -315,11 +315,11 @@ impl Content {
 }
 
 /// The entries of a parsed tree, in their order.
-pub fn entries(listing: &Listing, rows: &[Row]) -> Vec<Entry> {
+pub fn entries(listing: &Listing, rows: &[BlobRow]) -> Vec<TreeEntry> {
     let entry = |index: u32| {
         let inode = listing.inode(index);
         let node = listing.node(inode);
-        Entry {
+        TreeEntry {
             path: listing.path(index),
             attrs: node.attrs,
             content: match node.body {
@@ -334,7 +334,7 @@ pub fn entries(listing: &Listing, rows: &[Row]) -> Vec<Entry> {
 }
 
 /// The canonical blob for `entries`, which are in path order.
-pub fn write(entries: &[Entry]) -> Checked<Vec<u8>> {
+pub fn write(entries: &[TreeEntry]) -> Checked<Vec<u8>> {
     let mut out = br#"{"entries":["#.to_vec();
     for entry in entries {
         require!(
@@ -352,7 +352,7 @@ pub fn write(entries: &[Entry]) -> Checked<Vec<u8>> {
     Ok(out)
 }
 
-fn write_entry(entry: &Entry, out: &mut Vec<u8>) -> std::io::Result<()> {
+fn write_entry(entry: &TreeEntry, out: &mut Vec<u8>) -> std::io::Result<()> {
     let Attrs { uid, gid, mode, .. } = entry.attrs;
     out.push(b'{');
     if let (Content::File { digest, .. }, None) = (&entry.content, &entry.link) {

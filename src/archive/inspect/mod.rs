@@ -1,4 +1,4 @@
-//! Proves an archive whole: every rule, every digest and every layer.
+//! Verifies an archive: every rule, every digest and every layer.
 
 mod scan;
 

@@ -1,7 +1,7 @@
-//! One pass over the file that hashes it as a whole and proves each blob.
+//! One pass over the file that hashes it as a whole and verifies each blob.
 //!
 //! The threads take turns to read the next batch and add it to the file's digest, and each then
-//! proves the blobs of its own batch while the others go on. A blob larger than a batch is handed
+//! verifies the blobs of its own batch while the others go on. A blob larger than a batch is handed
 //! from thread to thread.
 
 use std::collections::HashMap;
@@ -15,7 +15,7 @@ use crate::archive::Job;
 use crate::archive::defect::{Checked, Fault, Locate};
 use crate::archive::format::decoder::Decoder;
 use crate::archive::format::layer::Scanner;
-use crate::archive::format::rows::{Kinds, Row};
+use crate::archive::format::rows::{BlobRow, Kinds};
 use crate::archive::read::blobs::{Blobs, read_exact};
 use crate::{Digest, Hasher};
 
@@ -82,8 +82,8 @@ struct Pass<'a> {
     job: &'a Job,
     cursor: Mutex<Cursor>,
     stopped: AtomicBool,
-    /// The blob that is being proven over several batches. `None` after it has failed.
-    large: Mutex<Option<Proof>>,
+    /// The blob that is being verified over several batches. `None` after it has failed.
+    large: Mutex<Option<BlobCheck>>,
     tar_headers: Mutex<HashMap<u32, u64>>,
     checksums: Vec<AtomicU64>,
 }
@@ -112,14 +112,14 @@ impl Pass<'_> {
                 self.read(&mut cursor, &mut buffer, row.offset.min(limit))?;
             } else if row.stored > BATCH {
                 let piece = self.read(&mut cursor, &mut buffer, row.end().min(limit))?;
-                self.prove_piece(cursor, first, start, piece)?;
+                self.verify_piece(cursor, first, start, piece)?;
             } else {
                 let count = manifest.rows[first..].partition_point(|row| row.end() <= limit);
                 let end = manifest.rows[first + count - 1].end();
                 let batch = self.read(&mut cursor, &mut buffer, end)?;
                 cursor.blob += count;
                 MutexGuard::unlock_fair(cursor);
-                self.prove_batch(first..first + count, batch)?;
+                self.verify_batch(first..first + count, batch)?;
             }
         }
     }
@@ -137,20 +137,20 @@ impl Pass<'_> {
         Ok(bytes)
     }
 
-    fn prove_batch(&self, blobs: Range<usize>, mut batch: &[u8]) -> Result<(), Stop> {
+    fn verify_batch(&self, blobs: Range<usize>, mut batch: &[u8]) -> Result<(), Stop> {
         for blob in blobs.start as u32..blobs.end as u32 {
             let row = self.blobs.row(blob);
             let stored;
             (stored, batch) = batch.split_at(row.stored as usize);
-            let mut proof = Proof::new(row, self.blobs);
-            (proof.feed(stored, self.job))
-                .and_then(|()| self.finish(blob, proof))
+            let mut check = BlobCheck::new(row, self.blobs);
+            (check.feed(stored, self.job))
+                .and_then(|()| self.finish(blob, check))
                 .map_err(|fault| (Some(blob), fault))?;
         }
         Ok(())
     }
 
-    fn prove_piece(
+    fn verify_piece(
         &self,
         mut cursor: MutexGuard<'_, Cursor>,
         blob: usize,
@@ -163,24 +163,24 @@ impl Pass<'_> {
         // Taking this lock before giving up the other keeps the pieces in order.
         let mut large = self.large.lock();
         MutexGuard::unlock_fair(cursor);
-        let begun = (start == row.offset).then(|| Proof::new(row, self.blobs));
-        let Some(mut proof) = begun.or(large.take()) else {
+        let begun = (start == row.offset).then(|| BlobCheck::new(row, self.blobs));
+        let Some(mut check) = begun.or(large.take()) else {
             return Ok(());
         };
         let stop = |fault| (Some(blob as u32), fault);
-        proof.feed(piece, self.job).map_err(stop)?;
+        check.feed(piece, self.job).map_err(stop)?;
         if is_last {
-            return self.finish(blob as u32, proof).map_err(stop);
+            return self.finish(blob as u32, check).map_err(stop);
         }
-        *large = Some(proof);
+        *large = Some(check);
         Ok(())
     }
 
-    fn finish(&self, blob: u32, proof: Proof) -> Result<(), Fault> {
+    fn finish(&self, blob: u32, check: BlobCheck) -> Result<(), Fault> {
         // Damage explains a broken tar, so the digest speaks first.
-        proof.decoder.finish()?;
-        self.checksums[blob as usize].store(proof.checksum.digest(), Ordering::Relaxed);
-        let Some(scanner) = proof.tar else {
+        check.decoder.finish()?;
+        self.checksums[blob as usize].store(check.checksum.digest(), Ordering::Relaxed);
+        let Some(scanner) = check.tar else {
             return Ok(());
         };
         let row = self.blobs.row(blob);
@@ -193,15 +193,15 @@ impl Pass<'_> {
 }
 
 /// The checks on one blob as its bytes go by.
-struct Proof {
+struct BlobCheck {
     decoder: Decoder,
     checksum: Xxh3,
     decoded: u64,
     tar: Option<Checked<Box<Scanner>>>,
 }
 
-impl Proof {
-    fn new(row: &Row, blobs: &Blobs) -> Self {
+impl BlobCheck {
+    fn new(row: &BlobRow, blobs: &Blobs) -> Self {
         Self {
             decoder: Decoder::new(row),
             checksum: blobs.new_checksum(),

@@ -1,7 +1,7 @@
 //! The content of blobs, of which no byte is given out before its digest is checked.
 //!
 //! A small blob is read and hashed whole each time. A larger one is hashed once, and leaves a
-//! [`Proven`] behind that makes later reads cheap and still catches a file that has changed.
+//! [`Verified`] behind that makes later reads cheap and still catches a file that has changed.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -14,32 +14,32 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
-use super::cache::{Cache, Proven, Spill};
+use super::cache::{Cache, Spill, Verified};
 use crate::archive::defect::{Defect, Fault, Locate, require};
 use crate::archive::format::decoder::{Decoder, Sink, gather};
 use crate::archive::format::manifest::{Header, Manifest};
-use crate::archive::format::rows::{Kinds, Row};
+use crate::archive::format::rows::{BlobRow, Kinds};
 use crate::{Digest, Error};
 
 /// The unit of the checksums, and the largest blob that counts as small.
 const CHUNK: u64 = 64 << 10;
 /// How much is read at once: a multiple of [`CHUNK`] that stays in the processor's cache.
 const PIECE: u64 = 256 << 10;
-/// Blobs up to this size are proven in a few milliseconds, and are decoded into memory.
+/// Blobs up to this size are verified in a few milliseconds, and are decoded into memory.
 const QUICK: u64 = 4 << 20;
 
 /// Blobs are numbered as the manifest's rows are. The manifest itself comes after them.
 pub struct Blobs {
     file: File,
     pub manifest: Manifest,
-    manifest_row: Row,
+    manifest_row: BlobRow,
     /// Keeps whoever can rewrite the file from knowing the checksums.
     seed: u64,
     /// The checksum of each blob's stored bytes, once every digest has been checked.
     verified: OnceLock<Vec<u64>>,
     cache: Mutex<Cache>,
-    /// Held while a blob is proven, so that two readers do not both do it.
-    turns: Mutex<HashMap<u32, Arc<Mutex<()>>>>,
+    /// Held while a blob is verified, so that two readers do not both do it.
+    verifying: Mutex<HashMap<u32, Arc<Mutex<()>>>>,
     damaged: Mutex<BTreeMap<u32, Defect>>,
 }
 
@@ -69,14 +69,14 @@ impl Blobs {
         Ok(Arc::new(Self {
             file,
             manifest,
-            manifest_row: Row {
+            manifest_row: BlobRow {
                 offset: Header::SIZE,
-                ..Row::plain(digest, header.length, Kinds::FILE)
+                ..BlobRow::plain(digest, header.length, Kinds::FILE)
             },
             seed: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()),
             verified: OnceLock::new(),
             cache: Mutex::default(),
-            turns: Mutex::default(),
+            verifying: Mutex::default(),
             damaged: Mutex::default(),
         }))
     }
@@ -105,7 +105,7 @@ impl Blobs {
         self.manifest.rows.len() as u32
     }
 
-    pub fn row(&self, blob: u32) -> &Row {
+    pub fn row(&self, blob: u32) -> &BlobRow {
         (self.manifest.rows.get(blob as usize)).unwrap_or(&self.manifest_row)
     }
 
@@ -130,7 +130,7 @@ impl Blobs {
         self.verified.get_or_init(|| checksums);
     }
 
-    /// Passes the content to `sink`. It is proven only once this has succeeded.
+    /// Passes the content to `sink`. It is verified only once this has succeeded.
     pub fn stream(&self, blob: u32, sink: &mut Sink<'_>) -> Result<(), Fault> {
         self.guarded(blob, |row| {
             let known = self.verified.get().and_then(|all| all.get(blob as usize));
@@ -160,7 +160,7 @@ impl Blobs {
         }
         self.guarded(blob, |row| {
             let content = self.stored(row)?;
-            prove_raw(row, &content).map(|()| content)
+            verify_raw(row, &content).map(|()| content)
         })
     }
 
@@ -175,11 +175,11 @@ impl Blobs {
             return Ok(parse(&self.load(blob)?));
         }
         let content = self.stored(row)?;
-        let (parsed, proven) = rayon::join(|| parse(&content), || prove_raw(row, &content));
-        proven.map(|()| parsed)
+        let (parsed, verified) = rayon::join(|| parse(&content), || verify_raw(row, &content));
+        verified.map(|()| parsed)
     }
 
-    fn stored(&self, row: &Row) -> Result<Vec<u8>, Fault> {
+    fn stored(&self, row: &BlobRow) -> Result<Vec<u8>, Fault> {
         read_range(&self.file, row.offset..row.end()).within(|| row)
     }
 
@@ -190,15 +190,17 @@ impl Blobs {
         if size <= CHUNK {
             return Ok(cut(self.load(blob)?, range));
         }
-        match &*self.prove(blob)? {
-            Proven::Checksums(sums) => self.guarded(blob, |row| self.reread(row, sums, range)),
-            Proven::Memory(content) => Ok(content[range.start as usize..range.end as usize].into()),
-            Proven::Spilled(spill) => read_range(&spill.file, range),
+        match &*self.verify(blob)? {
+            Verified::Checksums(sums) => self.guarded(blob, |row| self.reread(row, sums, range)),
+            Verified::Memory(content) => {
+                Ok(content[range.start as usize..range.end as usize].into())
+            }
+            Verified::Spilled(spill) => read_range(&spill.file, range),
         }
     }
 
-    /// Reads whole chunks of a raw blob that was proven earlier, and checks that they still match.
-    fn reread(&self, row: &Row, sums: &[u64], range: Range<u64>) -> Result<Vec<u8>, Fault> {
+    /// Reads whole chunks of a raw blob that was verified earlier, and checks that they still match.
+    fn reread(&self, row: &BlobRow, sums: &[u64], range: Range<u64>) -> Result<Vec<u8>, Fault> {
         let start = range.start / CHUNK * CHUNK;
         let end = range.end.next_multiple_of(CHUNK).min(row.size);
         let chunks = read_range(&self.file, row.offset + start..row.offset + end).within(|| row)?;
@@ -214,36 +216,36 @@ impl Blobs {
     }
 
     /// Checks the digest of a blob that is not small, unless that is done already.
-    pub fn prove(&self, blob: u32) -> Result<Arc<Proven>, Fault> {
-        let turn = self.turns.lock().entry(blob).or_default().clone();
-        let _turn = turn.lock();
-        if let Some(proven) = self.cache.lock().get(blob) {
-            return Ok(proven);
+    pub fn verify(&self, blob: u32) -> Result<Arc<Verified>, Fault> {
+        let lock = self.verifying.lock().entry(blob).or_default().clone();
+        let _lock = lock.lock();
+        if let Some(verified) = self.cache.lock().get(blob) {
+            return Ok(verified);
         }
         let row = self.row(blob);
-        let proven = Arc::new(if !row.is_compressed() {
+        let verified = Arc::new(if !row.is_compressed() {
             let mut sums = Vec::new();
             self.stream(blob, &mut |piece| {
                 sums.extend(self.checksums(piece));
                 Ok(())
             })?;
-            Proven::Checksums(sums)
+            Verified::Checksums(sums)
         } else if row.size <= QUICK {
-            Proven::Memory(self.load(blob)?)
+            Verified::Memory(self.load(blob)?)
         } else {
             let mut spill = Spill::new(row.size)?;
             self.stream(blob, &mut |piece| Ok(spill.append(piece)?))?;
-            Proven::Spilled(spill)
+            Verified::Spilled(spill)
         });
-        self.cache.lock().insert(blob, proven.clone());
-        Ok(proven)
+        self.cache.lock().insert(blob, verified.clone());
+        Ok(verified)
     }
 
     /// Runs `read` unless the blob is known to be damaged, and remembers if it turns out to be.
     fn guarded<T>(
         &self,
         blob: u32,
-        read: impl FnOnce(&Row) -> Result<T, Fault>,
+        read: impl FnOnce(&BlobRow) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         if let Some(defect) = self.damaged.lock().get(&blob) {
             return Err(defect.clone().into());
@@ -256,12 +258,12 @@ impl Blobs {
     }
 }
 
-fn changed(row: &Row) -> Fault {
+fn changed(row: &BlobRow) -> Fault {
     let changed = Defect::invalid("has changed since its digest was checked");
     changed.within(|| row).into()
 }
 
-fn prove_raw(row: &Row, content: &[u8]) -> Result<(), Fault> {
+fn verify_raw(row: &BlobRow, content: &[u8]) -> Result<(), Fault> {
     let mut decoder = Decoder::new(row);
     decoder.feed(content, &mut |_| Ok(()))?;
     Ok(decoder.finish()?)

@@ -1,4 +1,4 @@
-//! What is kept of the blobs that have been proven, within bounds.
+//! What is kept of the blobs that have been verified, within bounds.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -19,7 +19,7 @@ const FEWEST_SPILLS: usize = 4;
 const MOST_SPILLS: usize = 256;
 const IN_USE: Duration = Duration::from_secs(5);
 
-pub enum Proven {
+pub enum Verified {
     /// For a raw blob: a checksum of each chunk, as it was when the digest matched.
     Checksums(Vec<u64>),
     /// A zstd frame can only be decoded from its start, so its content is kept.
@@ -55,7 +55,7 @@ impl Spill {
 
 pub struct Cache {
     /// These take 1/8192 of a blob's size, and so are all kept.
-    checksums: HashMap<u32, Arc<Proven>>,
+    checksums: HashMap<u32, Arc<Verified>>,
     memory: Shelf,
     disk: Shelf,
 }
@@ -66,7 +66,7 @@ struct Shelf {
 }
 
 struct Item {
-    proven: Arc<Proven>,
+    verified: Arc<Verified>,
     bytes: u64,
     used: Instant,
 }
@@ -86,21 +86,21 @@ impl Default for Cache {
 }
 
 impl Cache {
-    pub fn get(&mut self, blob: u32) -> Option<Arc<Proven>> {
+    pub fn get(&mut self, blob: u32) -> Option<Arc<Verified>> {
         let sums = self.checksums.get(&blob).cloned();
         sums.or_else(|| self.memory.get(blob))
             .or_else(|| self.disk.get(blob))
     }
 
-    pub fn insert(&mut self, blob: u32, proven: Arc<Proven>) {
-        match &*proven {
-            Proven::Checksums(_) => drop(self.checksums.insert(blob, proven)),
-            Proven::Memory(content) => {
-                self.memory.insert(blob, content.len() as u64, proven);
+    pub fn insert(&mut self, blob: u32, verified: Arc<Verified>) {
+        match &*verified {
+            Verified::Checksums(_) => drop(self.checksums.insert(blob, verified)),
+            Verified::Memory(content) => {
+                self.memory.insert(blob, content.len() as u64, verified);
                 self.memory.evict(|shelf, _| shelf.bytes > MEMORY_BUDGET);
             }
-            Proven::Spilled(spill) => {
-                self.disk.insert(blob, spill.length, proven);
+            Verified::Spilled(spill) => {
+                self.disk.insert(blob, spill.length, verified);
                 self.disk.evict(|shelf, oldest| match shelf.items.len() {
                     ..=FEWEST_SPILLS => false,
                     MOST_SPILLS.. => true,
@@ -112,16 +112,16 @@ impl Cache {
 }
 
 impl Shelf {
-    fn get(&mut self, blob: u32) -> Option<Arc<Proven>> {
+    fn get(&mut self, blob: u32) -> Option<Arc<Verified>> {
         let item = self.items.get_mut(&blob)?;
         item.used = Instant::now();
-        Some(item.proven.clone())
+        Some(item.verified.clone())
     }
 
-    fn insert(&mut self, blob: u32, bytes: u64, proven: Arc<Proven>) {
+    fn insert(&mut self, blob: u32, bytes: u64, verified: Arc<Verified>) {
         let used = Instant::now();
         let item = Item {
-            proven,
+            verified,
             bytes,
             used,
         };

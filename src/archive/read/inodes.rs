@@ -272,7 +272,7 @@ impl Archive {
 
 impl Image {
     fn stack(&self, blobs: &Blobs) -> Result<(), Fault> {
-        let _turn = self.turn.lock();
+        let _lock = self.lock.lock();
         if self.stacked.get().is_none() {
             let outcome: Result<Rootfs, Defect> = match Rootfs::stack(blobs, &self.layers) {
                 Ok(rootfs) => Ok(rootfs),
@@ -341,7 +341,7 @@ impl Tree for Archive {
                 Box::new(self.blobs.load(blob).map_err(logged)?)
             }
             Bytes::Blob(blob, range) => {
-                self.blobs.prove(blob).map_err(logged)?;
+                self.blobs.verify(blob).map_err(logged)?;
                 let blobs = self.blobs.clone();
                 Box::new(OpenFile { blobs, blob, range })
             }

@@ -22,7 +22,7 @@ use super::format::limits;
 use super::format::listing::{Attrs, Body, Listing};
 use super::format::manifest::Manifest;
 use super::format::rows::Kinds;
-use super::format::tree::{self, Content, Entry};
+use super::format::tree::{self, Content, TreeEntry};
 use crate::{Context, Digest, RelPath, Result};
 
 /// A `.work` file as a read-only hierarchy.
@@ -39,8 +39,8 @@ pub struct Archive {
     pub(super) trees: BTreeMap<u32, Arc<Listing>>,
     totals: Totals,
     /// Broken rules that were met while opening, and that do not hinder reading.
-    oddities: Vec<Defect>,
-    report: OnceLock<structure::Report>,
+    minor_defects: Vec<Defect>,
+    report: OnceLock<structure::StructureReport>,
 }
 
 struct Part {
@@ -58,7 +58,7 @@ enum PartContent {
 struct Image {
     layers: Vec<u32>,
     stacked: OnceLock<Result<Rootfs, Defect>>,
-    turn: Mutex<()>,
+    lock: Mutex<()>,
 }
 
 /// What restoring the Work comes to. A tree that is used twice counts twice.
@@ -96,7 +96,7 @@ impl Archive {
         let places = layout::items(&blobs.manifest)?;
         blobs.check_length()?;
         let mut archive = Self {
-            oddities: blobs.manifest.finding.iter().cloned().collect(),
+            minor_defects: blobs.manifest.finding.iter().cloned().collect(),
             blobs,
             places,
             layout: Listing::default(),
@@ -124,10 +124,10 @@ impl Archive {
                 let parsed = self.blobs.parse(blob, |text| tree::parse(text, rows));
                 let parsed = parsed.within(|| format!("the tree of {path}/"))?;
                 let place = || format!("the tree of {path}/: {}", self.blobs.row(blob));
-                let (listing, oddity) = parsed.within(place)?;
+                let (listing, minor_defect) = parsed.within(place)?;
                 self.trees.insert(blob, Arc::new(listing));
-                self.oddities
-                    .extend(oddity.map(|oddity| oddity.within(place)));
+                self.minor_defects
+                    .extend(minor_defect.map(|minor_defect| minor_defect.within(place)));
             }
         }
         Ok(())
@@ -169,7 +169,7 @@ impl Archive {
                 Item::Rootfs(layers) => attach(PartContent::Image(Box::new(Image {
                     layers: layers.clone(),
                     stacked: OnceLock::new(),
-                    turn: Mutex::new(()),
+                    lock: Mutex::new(()),
                 }))),
             };
             let (dir, name) = tree::split(path.as_bytes());
@@ -183,7 +183,7 @@ impl Archive {
     }
 
     /// Every entry of the layout but the stacked images, under its recorded name, in path order.
-    pub(super) fn entries(&self) -> Vec<Entry> {
+    pub(super) fn entries(&self) -> Vec<TreeEntry> {
         let rows = &self.manifest().rows;
         let mut entries = Vec::new();
         for (path, item) in &self.places {
@@ -200,7 +200,7 @@ impl Archive {
                     continue;
                 }
             };
-            entries.push(Entry::bare(path.clone(), content));
+            entries.push(TreeEntry::bare(path.clone(), content));
         }
         entries.sort_by(|a, b| a.path.cmp(&b.path));
         entries

@@ -59,8 +59,8 @@ impl Rootfs {
             }
             headers += scanner.headers;
             limits::TAR_HEADERS.check(headers)?;
-            let oddity = scanner.finish(row.size).within(|| row)?;
-            finding = finding.or(oddity.map(|oddity| oddity.within(|| row)));
+            let minor_defect = scanner.finish(row.size).within(|| row)?;
+            finding = finding.or(minor_defect.map(|minor_defect| minor_defect.within(|| row)));
             stack.add_layer(layer, members).within(|| row)?;
         }
         let mut flat = Flat::default();

@@ -12,7 +12,7 @@ use crate::archive::json::Json;
 
 /// What can be said of an archive without reading its content.
 #[derive(Default)]
-pub struct Report {
+pub struct StructureReport {
     /// The first broken rule of each group of rules.
     pub faults: Vec<Fault>,
     /// Worth knowing, but not against the rules that workfs checks.
@@ -20,10 +20,10 @@ pub struct Report {
 }
 
 impl Archive {
-    pub(in crate::archive) fn report(&self) -> &Report {
+    pub(in crate::archive) fn report(&self) -> &StructureReport {
         self.report.get_or_init(|| {
-            let mut report = Report::default();
-            (report.faults).extend(self.oddities.iter().cloned().map(Fault::from));
+            let mut report = StructureReport::default();
+            (report.faults).extend(self.minor_defects.iter().cloned().map(Fault::from));
             // The checks below rely on the manifest's fields.
             if self.manifest().finding.is_none() {
                 let outcomes = [

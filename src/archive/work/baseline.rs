@@ -6,16 +6,16 @@
 use std::collections::{HashMap, HashSet};
 
 use super::record::Record;
-use crate::archive::disk::capture::{Capture, Found, first_difference, link_names};
+use crate::archive::disk::capture::{Capture, Captured, first_difference, link_names};
 use crate::archive::disk::restore::{InexactTimes, LONGEST_TARGET, live_mode};
 use crate::archive::format::listing::{Attrs, shown_path};
-use crate::archive::format::tree::{self, Content, Entry, split};
+use crate::archive::format::tree::{self, Content, TreeEntry, split};
 use crate::{RelPath, Result};
 
 pub struct Baseline {
     /// The tree's blob.
     pub text: Vec<u8>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<TreeEntry>,
     /// The index of each entry, by the path that it has on disk.
     on_disk: HashMap<RelPath, usize>,
     owners_restored: bool,
@@ -46,8 +46,8 @@ impl Baseline {
     }
 
     /// The tree in `dir` as an archive should record it.
-    pub fn entries_now(&self, capture: &Capture, dir: &RelPath) -> Vec<Entry> {
-        let mut entries: Vec<(Entry, _)> = Vec::new();
+    pub fn entries_now(&self, capture: &Capture, dir: &RelPath) -> Vec<TreeEntry> {
+        let mut entries: Vec<(TreeEntry, _)> = Vec::new();
         let mut dirs = HashMap::new();
         // All names of an inode must agree, and only some of them may have been imported.
         let mut inode_attrs = HashMap::new();
@@ -74,12 +74,17 @@ impl Baseline {
         })
     }
 
-    fn recorded(&self, path: &RelPath) -> Option<&Entry> {
+    fn recorded(&self, path: &RelPath) -> Option<&TreeEntry> {
         Some(&self.entries[*self.on_disk.get(path)?])
     }
 
     /// The entry for what was found at `path`, and whether something of its type was imported there.
-    fn entry_now(&self, path: &RelPath, found: &Found, parent: Option<&Entry>) -> (Entry, bool) {
+    fn entry_now(
+        &self,
+        path: &RelPath,
+        found: &Captured,
+        parent: Option<&TreeEntry>,
+    ) -> (TreeEntry, bool) {
         let recorded = self.recorded(path);
         let mut now = found.entry(match (recorded, parent) {
             (Some(recorded), _) => recorded.path.clone(),
@@ -108,7 +113,7 @@ impl Baseline {
     }
 
     /// The user and group to record for an entry that has `now` on disk.
-    fn owner(&self, now: Attrs, recorded: Option<&Entry>) -> (u32, u32) {
+    fn owner(&self, now: Attrs, recorded: Option<&TreeEntry>) -> (u32, u32) {
         let (user, group) = self.importer;
         let is_from_the_work =
             self.owners_restored && now.uid != user && self.users.contains(&now.uid);
@@ -131,8 +136,8 @@ impl Baseline {
 
     /// The first path at which `now` differs in more than its time, links or owner. piwork gives a
     /// context's files to its own user.
-    pub fn first_edit(&self, now: &[Entry]) -> Option<RelPath> {
-        let is_same = |then: &Entry, now: &Entry| {
+    pub fn first_edit(&self, now: &[TreeEntry]) -> Option<RelPath> {
+        let is_same = |then: &TreeEntry, now: &TreeEntry| {
             then.content == now.content && then.attrs.mode == now.attrs.mode
         };
         first_difference(&self.entries, now, |entry| &entry.path, is_same).cloned()

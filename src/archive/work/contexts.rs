@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::checks::skills::Skills;
 use super::edits::Edits;
-use super::{KnownContext, fixed, items, text};
+use super::{KnownContext, items, not_editable, text};
 use crate::archive::defect::{Checked, Locate};
-use crate::archive::disk::capture::Found;
+use crate::archive::disk::capture::Captured;
 use crate::archive::format::fields::CONFIGURATION;
-use crate::archive::format::tree::{Content, Entry};
+use crate::archive::format::tree::{Content, TreeEntry};
 use crate::archive::format::{limits, references};
 use crate::archive::json::Json;
 use crate::archive::read::layout::{
@@ -35,7 +35,7 @@ impl<'a> Edits<'a> {
             self.head[member] = match (work.pointed_at(link)?, work.head[member].is_null()) {
                 (Some(context), false) => context.key().into(),
                 (None, true) => Value::Null,
-                (None, false) => return Err(fixed(self.capture.shown(&path), "removed")),
+                (None, false) => return Err(not_editable(self.capture.shown(&path), "removed")),
                 (Some(_), true) => {
                     let link = self.capture.shown(&path);
                     return Err(Error::invalid(format!("{link}: {NEVER_STARTED}")));
@@ -109,7 +109,7 @@ impl<'a> Edits<'a> {
         let edited = baseline.first_edit(&now);
         if let Some(edited) = &edited {
             self.allow_edit(context, &dir.join(edited))?;
-            let is_symlink = |entry: &&Entry| matches!(entry.content, Content::Symlink(_));
+            let is_symlink = |entry: &&TreeEntry| matches!(entry.content, Content::Symlink(_));
             if let Some(link) = now.iter().find(is_symlink) {
                 let path = self.capture.shown(&dir.join(&link.path));
                 return Err(Error::invalid(format!(
@@ -191,7 +191,7 @@ impl<'a> Edits<'a> {
         Err(Error::invalid(message))
     }
 
-    fn take_file(&mut self, context: &KnownContext<'_>, name: &str) -> Result<&'a Found> {
+    fn take_file(&mut self, context: &KnownContext<'_>, name: &str) -> Result<&'a Captured> {
         self.require(&context.dir.join(name), Kind::File)
     }
 }

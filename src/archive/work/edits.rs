@@ -6,11 +6,11 @@
 use serde_json::{Value, json};
 
 use super::checks::{self, conversations::PrivateVolume};
-use super::{Work, fixed, is_bookkeeping, items, text};
+use super::{Work, is_bookkeeping, items, not_editable, text};
 use crate::archive::defect::Locate;
-use crate::archive::disk::capture::{Capture, Found};
+use crate::archive::disk::capture::{Capture, Captured};
 use crate::archive::format::history;
-use crate::archive::format::tree::{self, Content, Entry};
+use crate::archive::format::tree::{self, Content, TreeEntry};
 use crate::archive::format::values::VOLUME_ROLES;
 use crate::archive::json::{Json, canonical};
 use crate::archive::read::layout::{
@@ -78,7 +78,7 @@ impl<'a> Edits<'a> {
                 Item::Symlink(_) | Item::Tree(_) | Item::Rootfs(_) => continue,
             };
             if self.require(path, Kind::File)?.meta.digest != Some(digest) {
-                return Err(fixed(self.capture.shown(path), "changed"));
+                return Err(not_editable(self.capture.shown(path), "changed"));
             }
         }
         Ok(())
@@ -88,7 +88,7 @@ impl<'a> Edits<'a> {
     pub fn take_volume(&mut self, role: &str) -> Result<()> {
         let (work, dir) = (self.work, RelPath::root().join(role));
         let index = items(&work.head["volumes"]).position(|volume| volume["role"] == role);
-        let index = index.ok_or_else(|| fixed(MANIFEST_FILE, "changed"))?;
+        let index = index.ok_or_else(|| not_editable(MANIFEST_FILE, "changed"))?;
         self.claim_tree(&dir)?;
         let baseline = work.baseline(&work.head["volumes"][index]["tree"])?;
         let (then, now) = (&baseline.entries, &baseline.entries_now(self.capture, &dir));
@@ -113,8 +113,8 @@ impl<'a> Edits<'a> {
     pub(super) fn add_edited_tree(
         &mut self,
         dir: &RelPath,
-        then: &[Entry],
-        now: &[Entry],
+        then: &[TreeEntry],
+        now: &[TreeEntry],
     ) -> Result<Digest> {
         for entry in then {
             if let Content::File { digest, .. } = entry.content
@@ -160,16 +160,16 @@ impl<'a> Edits<'a> {
     }
 
     /// Claims the entry at `path`, if there is one of that kind.
-    pub(super) fn claim(&mut self, path: &RelPath, kind: Kind) -> Option<&'a Found> {
+    pub(super) fn claim(&mut self, path: &RelPath, kind: Kind) -> Option<&'a Captured> {
         let index = self.capture.position(path)?;
         let found = Some(&self.capture.found[index]).filter(|found| found.meta.kind == kind)?;
         self.claimed[index] = true;
         Some(found)
     }
 
-    pub(super) fn require(&mut self, path: &RelPath, kind: Kind) -> Result<&'a Found> {
+    pub(super) fn require(&mut self, path: &RelPath, kind: Kind) -> Result<&'a Captured> {
         (self.claim(path, kind))
-            .ok_or_else(|| fixed(self.capture.shown(path), "removed or replaced"))
+            .ok_or_else(|| not_editable(self.capture.shown(path), "removed or replaced"))
     }
 
     pub(super) fn claim_tree(&mut self, dir: &RelPath) -> Result<()> {

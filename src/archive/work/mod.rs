@@ -20,7 +20,7 @@ use super::disk::capture::Capture;
 use super::disk::staging;
 use super::format::limits;
 use super::format::manifest::Manifest;
-use super::format::tree::{Content, Entry};
+use super::format::tree::{Content, TreeEntry};
 use super::json;
 use super::read::layout::{
     self, CONFIGURATION_FILE, CONTEXTS_DIR, Item, MANIFEST_FILE, PACKAGES_DIR, SKILLS_DIR,
@@ -75,8 +75,9 @@ impl Work {
 
         let text = dir.read(&RelPath::root().join(MANIFEST_FILE), limits::DOCUMENT.0);
         let text = (text.ok()).filter(|text| Digest::of(text) == record.origin.manifest_digest);
-        let text =
-            text.ok_or_else(|| fixed(path.join(MANIFEST_FILE).display(), "changed or removed"))?;
+        let text = text.ok_or_else(|| {
+            not_editable(path.join(MANIFEST_FILE).display(), "changed or removed")
+        })?;
         let manifest = Manifest::parse(record.origin.format_version, &text)?;
         let owner = record_path.metadata()?;
         Ok(Some(Self {
@@ -183,7 +184,7 @@ impl Work {
     }
 
     /// What was captured of the Work, in the form that an archive of it would have, in path order.
-    pub fn entries_now(&self, capture: &Capture) -> Result<Vec<Entry>> {
+    pub fn entries_now(&self, capture: &Capture) -> Result<Vec<TreeEntry>> {
         let mut entries = Vec::new();
         let mut in_tree = vec![false; capture.found.len()];
         for (dir, digest) in self.trees() {
@@ -208,7 +209,7 @@ impl Work {
             {
                 content = Content::of_bytes(&json::pretty(&configuration));
             }
-            entries.push(Entry::bare(found.path.clone(), content));
+            entries.push(TreeEntry::bare(found.path.clone(), content));
         }
         entries.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(entries)
@@ -241,7 +242,7 @@ pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// The error for an edit to something that only piwork can change.
-fn fixed(path: impl std::fmt::Display, how: &str) -> Error {
+fn not_editable(path: impl std::fmt::Display, how: &str) -> Error {
     Error::invalid(format!(
         "{path} was {how}, and an export cannot carry that; \
          put back the original, which `workfs mount` of the imported archive shows"

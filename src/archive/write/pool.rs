@@ -8,12 +8,12 @@ use serde_json::Value;
 use crate::Digest;
 use crate::archive::Archive;
 use crate::archive::defect::{Checked, Defect, Fault};
-use crate::archive::disk::capture::{Capture, Found};
+use crate::archive::disk::capture::{Capture, Captured};
 use crate::archive::format::decoder::{Sink, gather};
 use crate::archive::format::listing::Body;
 use crate::archive::format::manifest::Manifest;
-use crate::archive::format::rows::{Kinds, Row};
-use crate::archive::format::tree::{Content, Entry};
+use crate::archive::format::rows::{BlobRow, Kinds};
+use crate::archive::format::tree::{Content, TreeEntry};
 use crate::archive::json::canonical;
 use crate::archive::read::blobs::Blobs;
 use crate::archive::read::{Totals, layout};
@@ -21,7 +21,7 @@ use crate::archive::read::{Totals, layout};
 /// Where a blob's content comes from.
 pub enum Source<'a> {
     Memory(Vec<u8>),
-    Disk(&'a Capture, &'a Found),
+    Disk(&'a Capture, &'a Captured),
     Archive(&'a Blobs, u32),
 }
 
@@ -53,7 +53,7 @@ pub struct Pool<'a> {
 
 /// A blob on its way into an archive.
 pub struct Blob<'a> {
-    pub row: Row,
+    pub row: BlobRow,
     pub source: &'a Source<'a>,
 }
 
@@ -66,7 +66,7 @@ impl<'a> Pool<'a> {
     }
 
     /// Adds `text`, the blob of a tree that has these entries.
-    pub fn add_tree(&mut self, text: Vec<u8>, entries: &[Entry]) -> Digest {
+    pub fn add_tree(&mut self, text: Vec<u8>, entries: &[TreeEntry]) -> Digest {
         let files = entries.iter().filter_map(|entry| match entry.content {
             Content::File { digest, .. } if entry.link.is_none() => Some(digest),
             _ => None,
@@ -140,7 +140,7 @@ impl<'a> Pool<'a> {
         let blob = |uses: &[(Digest, Kinds)]| {
             let digest = uses[0].0;
             let source = self.sources.get(&digest).ok_or_else(|| lacking(digest))?;
-            let mut row = Row::plain(digest, source.size(), Kinds::default());
+            let mut row = BlobRow::plain(digest, source.size(), Kinds::default());
             uses.iter().for_each(|&(_, kind)| row.kinds.add(kind));
             Ok(Blob { row, source })
         };

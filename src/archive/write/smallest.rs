@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::pool::Pool;
 
-use crate::archive::format::tree::{self, Content, Entry};
+use crate::archive::format::tree::{self, Content, TreeEntry};
 use crate::archive::json::canonical;
 use crate::{RelPath, Result};
 
@@ -18,7 +18,7 @@ pub fn smallest_work(name: &str, pool: &mut Pool<'_>) -> Result<Value> {
         "aarch64" => "arm64",
         other => other,
     };
-    let root = [Entry::bare(RelPath::root(), Content::Dir)];
+    let root = [TreeEntry::bare(RelPath::root(), Content::Dir)];
     let empty_tree = pool.add_tree(tree::write(&root)?, &root);
     let no_agents = pool.add_bytes("");
     let mut add = |document: Value| pool.add_bytes(canonical(&document));

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::archive::disk::capture::Capture;
-use crate::archive::format::tree::{self, Content, Entry};
+use crate::archive::format::tree::{self, Content, TreeEntry};
 use crate::{Context, Error, RelPath, Result};
 
 const DATABASE: &str = "work.sqlite";
@@ -31,8 +31,8 @@ const RUN_WITH_GAP: &str = "
 pub struct PrivateVolume<'a> {
     pub capture: &'a Capture,
     pub dir: &'a RelPath,
-    pub then: &'a [Entry],
-    pub now: &'a [Entry],
+    pub then: &'a [TreeEntry],
+    pub now: &'a [TreeEntry],
 }
 
 impl PrivateVolume<'_> {
@@ -47,7 +47,7 @@ impl PrivateVolume<'_> {
             self.check_sound(MEMORY, &database)?;
         }
         let is_edited = self.is_edited(DATABASE) || self.is_edited(LOG);
-        let is_gone = |entry: &Entry| self.is_removed(entry.path.as_bytes());
+        let is_gone = |entry: &TreeEntry| self.is_removed(entry.path.as_bytes());
         if !is_edited && !self.then.iter().any(is_gone) {
             return Ok(());
         }
@@ -160,11 +160,11 @@ impl PrivateVolume<'_> {
     }
 }
 
-fn content(entries: &[Entry], path: impl AsRef<[u8]>) -> Option<&Content> {
+fn content(entries: &[TreeEntry], path: impl AsRef<[u8]>) -> Option<&Content> {
     Some(&tree::find(entries, &RelPath::new(path).ok()?)?.content)
 }
 
-fn is_file(entries: &[Entry], path: impl AsRef<[u8]>) -> bool {
+fn is_file(entries: &[TreeEntry], path: impl AsRef<[u8]>) -> bool {
     matches!(content(entries, path), Some(Content::File { .. }))
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::archive::disk::capture::Capture;
 use crate::archive::format::limits::Limit;
-use crate::archive::format::tree::{Content, Entry};
+use crate::archive::format::tree::{Content, TreeEntry};
 use crate::archive::read::layout::CONFIGURATION_FILE;
 use crate::archive::work::{items, text};
 use crate::{Error, RelPath, Result};
@@ -25,11 +25,11 @@ pub struct Skills<'a>(BTreeMap<&'a [u8], Skill<'a>>);
 #[derive(Default)]
 struct Skill<'a> {
     is_listed: bool,
-    entries: Vec<&'a Entry>,
+    entries: Vec<&'a TreeEntry>,
 }
 
 impl<'a> Skills<'a> {
-    pub fn new(configuration: &'a Value, tree: &'a [Entry]) -> Self {
+    pub fn new(configuration: &'a Value, tree: &'a [TreeEntry]) -> Self {
         let mut skills: BTreeMap<_, Skill<'_>> = BTreeMap::new();
         for name in items(&configuration["skills"]) {
             skills.entry(text(name).as_bytes()).or_default().is_listed = true;
