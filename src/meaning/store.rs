@@ -159,7 +159,11 @@ fn write_records(file: &File, vectors: &[(Key, Vector)]) -> io::Result<()> {
 
 /// The intact records of a file, as far as it can be read.
 fn records(path: &Path) -> impl Iterator<Item = (Key, Vector)> + use<> {
-    let file = File::open(path).ok();
+    let sized = |file: File| Some((file.metadata().ok()?.len(), file));
+    let file = File::open(path)
+        .ok()
+        .and_then(sized)
+        .map(|(size, file)| file.take(size));
     let mut reader = file.map(|file| BufReader::with_capacity(256 * RECORD_BYTES, file));
     let read = std::iter::from_fn(move || {
         let mut record = [0; RECORD_BYTES];

@@ -8,6 +8,7 @@ use super::output::{Output, Paths, append, escape_into};
 use super::{ASIDE_COLOR, Format, PATH_COLOR};
 use crate::Result;
 use crate::escape::Escaped;
+use crate::extract::Role;
 use crate::query::Notes;
 use crate::query::ask::{Excerpt, Results};
 
@@ -41,10 +42,11 @@ fn write_json(results: &Results<'_>, notes: &mut Notes, out: &mut Output<'_>) ->
             "end_line": excerpt.lines.end(),
             "title": file.title.as_deref(),
             "heading": excerpt.heading,
-            "role": excerpt.role.map(role_name),
+            "role": excerpt.role.map(Role::as_str),
             "date": excerpt.date.to_string(),
             "text": excerpt.text,
             "shares_words": excerpt.shares_words,
+            "not_found": results.unknown_words,
         });
         writeln!(out, "{row}")?;
     }
@@ -73,13 +75,14 @@ fn write_markdown(results: &Results<'_>, notes: &mut Notes, out: &mut Output<'_>
                 .map(|remark| format!("Note: {remark}.")),
         );
     }
-    let footer = Escaped(footer.join(" ").as_bytes())
-        .to_string()
-        .into_bytes();
+    if footer.is_empty() && results.is_empty() {
+        footer.push("Nothing found.".into());
+    }
+    let footer = Escaped(footer.join(" ").as_bytes()).to_string();
 
     let cost = |excerpt: &Excerpt<'_>| section(excerpt, &paths, false).len();
     let select = |footer: &[u8]| results.select(results.room.saturating_sub(size(footer)), cost);
-    let mut selection = select(&footer);
+    let mut selection = select(footer.as_bytes());
     // Knowing where to read on is worth the room of the last passage, unless that is the only one.
     let with_next = with_next_best(&footer, selection.left_out.iter().take(1), &paths);
     if selection.shown.len() > 1 && selection.bytes + size(&with_next) > results.room {
@@ -89,18 +92,19 @@ fn write_markdown(results: &Results<'_>, notes: &mut Notes, out: &mut Output<'_>
         out.write_all(&section(excerpt, &paths, out.format() == Format::Terminal))?;
     }
 
-    let footer = match selection.shown.is_empty() && !results.is_empty() {
-        true => [b"Over budget. ", &footer[..]]
-            .concat()
-            .trim_ascii_end()
-            .to_vec(),
+    let mut footer = match selection.shown.is_empty() && !results.is_empty() {
+        true => format!("Over budget. {footer}").trim_end().into(),
         false => footer,
     };
+    if footer.len() >= results.room {
+        let end = footer.floor_char_boundary(results.room - "…\n".len());
+        footer.replace_range(end.., "…");
+    }
     let longest_first = (1..=selection.left_out.len()).rev();
     let footer = longest_first
         .map(|count| with_next_best(&footer, selection.left_out.iter().take(count), &paths))
         .find(|footer| selection.bytes + size(footer) <= results.room)
-        .unwrap_or(footer);
+        .unwrap_or(footer.into_bytes());
     if !footer.is_empty() {
         let rule = if selection.shown.is_empty() { "" } else { RULE };
         out.write_all(&[rule.as_bytes(), &footer, b"\n"].concat())?;
@@ -115,7 +119,7 @@ fn section(excerpt: &Excerpt<'_>, paths: &Paths<'_>, is_colored: bool) -> Vec<u8
     });
     let title = excerpt.file.title.as_deref();
     let heading = excerpt.heading.as_deref().filter(|&it| Some(it) != title);
-    let names = [title, heading, excerpt.role.map(role_name)];
+    let names = [title, heading, excerpt.role.map(Role::as_str)];
     let label: Vec<_> = names.into_iter().flatten().map(shorten).collect();
     let (label, date) = (label.join(" › "), excerpt.date);
 
@@ -151,15 +155,6 @@ fn shorten(label: &str) -> String {
     }
 }
 
-fn role_name(role: crate::extract::Role) -> &'static str {
-    use crate::extract::Role;
-    match role {
-        Role::User => "user",
-        Role::Assistant => "assistant",
-        Role::Tool => "tool",
-    }
-}
-
 fn unknown_words(results: &Results<'_>) -> Option<String> {
     let words = &results.unknown_words;
     let named: Vec<_> = words
@@ -176,11 +171,11 @@ fn unknown_words(results: &Results<'_>) -> Option<String> {
 }
 
 fn with_next_best<'r, 'a: 'r>(
-    footer: &[u8],
+    footer: &str,
     excerpts: impl Iterator<Item = &'r &'r Excerpt<'a>>,
     paths: &Paths<'_>,
 ) -> Vec<u8> {
-    let mut text = footer.to_vec();
+    let mut text = footer.as_bytes().to_vec();
     let mut lead = if text.is_empty() {
         "Next best: "
     } else {

@@ -59,7 +59,8 @@ fn the_answer_is_the_passage_with_its_heading_and_date() {
          Gauges time out in storms. The poller retries three times, doubling its wait.\n\n\
          ---\nNot found anywhere: Kubernetes.\n"
     );
-    let row = &rows(&sandbox, &["sqlite"])[0];
+    let row = &rows(&sandbox, &["sqlite helm"])[0];
+    assert_eq!(row["not_found"], serde_json::json!(["helm"]));
     assert_eq!(row["text"], "One file is easy to back up.");
     assert_eq!(row["heading"], "ADR-0001: SQLite");
     assert_eq!((&row["line"], &row["end_line"]), (&10.into(), &10.into()));
@@ -123,9 +124,12 @@ fn no_question_is_refused() {
     ] {
         assert_eq!(texts(&sandbox, question).len(), 1, "{question:.40}");
     }
-    for question in ["", "?", "budget:5"] {
-        sandbox.workfs(&["ask", question, "-C", "notes"]).fails(1);
+    for question in ["", "?", "budget:50"] {
+        let ran = sandbox.workfs(&["ask", question, "-C", "notes"]);
+        assert_eq!((ran.code, &*ran.stdout), (1, "Nothing found.\n"));
     }
+    let tiny = sandbox.workfs(&["ask", "poller kubernetes budget:5", "-C", "notes"]);
+    assert_eq!(tiny.ok(), "Over budget. Not…\n");
 }
 
 #[test]

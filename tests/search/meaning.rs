@@ -172,3 +172,39 @@ fn an_archive_and_a_directory_share_one_ranking() {
         .filter(|row| row["text"].to_string().contains("Tomatoes"));
     assert!(copies.count() <= 1);
 }
+
+#[test]
+fn a_full_disk_costs_one_line_and_not_the_index() {
+    let Some(sandbox) = notes() else { return };
+    sandbox
+        .sh(&format!("ln -sf /dev/full {}", store(&sandbox)))
+        .ok();
+    let error = sandbox.workfs(&["index", "-C", "notes"]).fails(0);
+    assert!(
+        error.contains("No space left") && error.lines().count() == 1,
+        "{error}"
+    );
+    assert_eq!(rows(&sandbox, &["poller"])[0]["path"], "c.txt");
+}
+
+/// The passages are copies of one, so that there is little to embed.
+#[test]
+fn only_the_newest_passages_are_embedded_past_the_limit() {
+    let Some(sandbox) = notes() else { return };
+    for name in ["old", "new"] {
+        sandbox.write(
+            format!("notes/{name}.md"),
+            format!("# A\n{name}\n").repeat(50_001),
+        );
+    }
+    sandbox.sh("touch -d 2020-01-01 notes/old.md").ok();
+    let report = index(&sandbox);
+    let embedded = report.lines().last().unwrap().split(' ').next().unwrap();
+    assert!(
+        (50_004..=100_000).contains(&embedded.parse().unwrap()),
+        "{report}"
+    );
+    let ran = sandbox.workfs(&["ask", PARAPHRASE, "-C", "notes"]);
+    assert!(ran.stderr.contains("only the newest 100000"), "{ran:?}");
+    assert!(ran.stdout.starts_with("## notes/b.md"));
+}
