@@ -47,6 +47,8 @@ pub struct Node {
     pub open: Weak<OpenInode>,
     /// Handles that are open for writing.
     pub writers: u32,
+    /// Whether it is open through the page cache without being at rest. See `page_cache`.
+    pub is_read_while_changing: bool,
     /// Handles that are open for listing.
     pub listers: Vec<FileHandle>,
     /// The first is the way to the file. The kernel caches no other.
@@ -68,6 +70,7 @@ impl Node {
             removed: false,
             open: Weak::new(),
             writers: 0,
+            is_read_while_changing: false,
             listers: Vec::new(),
             names: Vec::with_capacity(1),
             children: FxHashMap::default(),
@@ -187,7 +190,7 @@ impl Nodes {
     pub fn attr_ttl(&self, ino: INodeNo) -> Duration {
         match self.get(ino) {
             // Those who write a file together with outsiders need its true size at all times.
-            Some(node) if node.writers > 0 => Duration::ZERO,
+            Some(node) if node.writers > 0 || node.is_read_while_changing => Duration::ZERO,
             Some(node) if ino == INodeNo::ROOT => ttl(node.watched),
             Some(node) if node.stat.is_dir() => self.ttl_in_parent(node).min(ttl(node.watched)),
             Some(node) => self

@@ -266,6 +266,9 @@ impl Core {
         }
         if state.files.is_empty() {
             *state = OpenState::default();
+            if let Some(node) = self.nodes.lock().get_mut(handle.ino) {
+                node.is_read_while_changing = false;
+            }
         }
         handle.inode.freed.notify_all();
         Ok(())

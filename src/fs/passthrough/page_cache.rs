@@ -54,6 +54,11 @@ impl Core {
         state.cached_readers.push(handle.fh);
         if is_cacheable {
             self.record_cached(handle, stat);
+        } else {
+            if let Some(node) = self.nodes.lock().get_mut(handle.ino) {
+                node.is_read_while_changing = true;
+            }
+            self.expire_attributes(handle.ino);
         }
         // Filling a page waits for any read of it, so only a file's sole opener may do that.
         if is_current || (is_cacheable && state.files.len() == 1 && self.prefill(handle, stat)) {
@@ -65,6 +70,7 @@ impl Core {
     fn record_cached(&self, handle: &Handle, stat: &Stat) {
         if let Some(node) = self.nodes.lock().get_mut(handle.ino) {
             node.cached = Some((stat.stamp(), Instant::now()));
+            node.is_read_while_changing = false;
         }
     }
 
