@@ -1,6 +1,9 @@
 //! Sources and callers as containers have them.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::Stdio;
 
 use crate::rig::{Rig, is_root, mounted, mounted_with, names, read, soon, unmounted, write};
 
@@ -68,5 +71,46 @@ fn a_mount_whose_source_is_deleted_never_lists_as_empty() {
         rig.sh("rm -r src; mkdir src; touch src/note").ok();
         let listed = fs::read_dir(rig.mnt("")).and_then(Iterator::collect::<Result<Vec<_>, _>>);
         assert!(listed.is_err(), "{listed:?}");
+    });
+}
+
+/// The daemon runs in a container, and we do not. It gets the pid 0 for each of our threads.
+#[test]
+fn callers_outside_the_daemons_pid_namespace_never_fail_on_a_file_that_is_being_replaced() {
+    if !is_root() {
+        return;
+    }
+    unmounted(|rig| {
+        let script = "echo $$; exec unshare --pid --fork --mount-proc --kill-child \
+                      sh -c 'workfs mount src mnt; echo mounted; cat'";
+        let mut bash = rig.command("bash");
+        bash.args(["-c", script])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        let mut container = bash.spawn().unwrap();
+        let mut lines = BufReader::new(container.stdout.take().unwrap()).lines();
+        let [pid, _mounted] = [(); 2].map(|()| lines.next().unwrap().unwrap());
+        let mnt = PathBuf::from(format!("/proc/{pid}/root{}", rig.mnt("").display()));
+
+        let notes = ["a", "b", "c"];
+        notes.iter().for_each(|note| write(rig.src(note), note));
+        std::thread::scope(|scope| {
+            for note in notes {
+                let saver = scope.spawn(move || {
+                    for _ in 0..500 {
+                        write(rig.src(note).with_extension("new"), note);
+                        fs::rename(rig.src(note).with_extension("new"), rig.src(note)).unwrap();
+                        std::thread::yield_now();
+                    }
+                });
+                let path = mnt.join(note);
+                scope.spawn(move || {
+                    while !saver.is_finished() {
+                        assert_eq!(read(&path), note);
+                    }
+                });
+            }
+        });
+        container.wait().unwrap();
     });
 }

@@ -216,7 +216,7 @@ fn indexes_is_listed_once_whether_or_not_the_source_has_it() {
 fn nothing_moves_into_or_out_of_indexes() {
     mounted_with(
         &[],
-        "touch note manifest.json; mkdir dir indexes; touch indexes/real",
+        "workfs init .; rm -rf indexes; touch note; mkdir dir indexes; touch indexes/real",
         |rig| {
             let moves = [
                 ("note", "indexes/note"),

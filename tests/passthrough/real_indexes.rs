@@ -8,7 +8,7 @@ fn in_workspace(prepare: &str, script: &str, check: impl Fn(&Rig, String)) {
         unmounted(|rig| {
             let git = "git() { command git -c user.name=t -c user.email=t@t \"$@\"; }";
             rig.sh(&format!(
-                "{git}; cd src; echo {{}} >manifest.json; {prepare}"
+                "{git}; cd src; workfs init . &>/dev/null; rm -rf indexes; {prepare}"
             ))
             .ok();
             rig.mount(arguments);

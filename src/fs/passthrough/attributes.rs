@@ -10,45 +10,58 @@ use rustix::fs::{
 };
 use rustix::io::{Errno, Result};
 
-use super::Core;
 use super::caller::Caller;
-use super::herald;
-use super::resolve::HANDLE;
-use super::stat::Stat;
+use super::core::Core;
+use super::notifier::is_touch;
+use super::stat::{PATH_ONLY, Stat};
 use crate::tree::{proc_path, reopen};
 
 /// No value of an extended attribute, and no list of their names, is longer.
 const XATTR_MAX: usize = 64 * 1024;
 
 /// Attributes, and how long the kernel may trust them.
-pub type Report = (FileAttr, Duration);
+pub type AttrReply = (FileAttr, Duration);
 
 impl Core {
-    pub(super) fn getattr(&self, caller: Caller, ino: INodeNo) -> Result<Report> {
+    pub(super) fn getattr(&self, caller: Caller, ino: INodeNo) -> Result<AttrReply> {
         let stat = match self.any_handle(ino) {
-            Some(fd) if !self.outside.is_herald(caller) => Stat::of(fd)?,
-            _ => match self.remains(ino).or_else(|| self.stat_if_listed(ino)) {
-                Some(last) if !self.outside.is_herald(caller) => last,
-                _ => self.find(caller, ino, HANDLE)?.stat,
+            Some(fd) if !self.is_notifier(caller) => Stat::of(fd)?,
+            _ => match self
+                .stat_if_removed(ino)
+                .or_else(|| self.stat_if_listed(ino))
+            {
+                Some(last) if !self.is_notifier(caller) => last,
+                _ => self.find(caller, ino, PATH_ONLY)?.stat,
             },
         };
+        if self.is_notifier(caller) {
+            // It has looked the name up before it asks.
+            self.names.lock().confirm_move(ino);
+        }
         Ok(self.report(ino, stat))
     }
 
     /// The last state of what was removed through the mount while someone stands in it, or holds
     /// it by `O_PATH`.
-    pub(super) fn remains(&self, ino: INodeNo) -> Option<Stat> {
-        let nodes = self.nodes.lock();
-        let node = nodes.get(ino)?;
+    pub(super) fn stat_if_removed(&self, ino: INodeNo) -> Option<Stat> {
+        let names = self.names.lock();
+        let node = names.get(ino)?;
         node.removed.then_some(node.stat)
     }
 
-    fn report(&self, ino: INodeNo, stat: Stat) -> Report {
-        let mut nodes = self.nodes.lock();
-        if let Some(node) = nodes.get_mut(ino) {
+    /// The directory's state, if anyone has it open. The kernel does not repeat an `fstat`.
+    fn stat_if_listed(&self, ino: INodeNo) -> Option<Stat> {
+        let fh = *self.names.lock().get(ino)?.listers.last()?;
+        let listing = self.listings.get(fh).ok()?;
+        Stat::of(&listing.dir.as_ref()?.fd).ok()
+    }
+
+    fn report(&self, ino: INodeNo, stat: Stat) -> AttrReply {
+        let mut names = self.names.lock();
+        if let Some(node) = names.get_mut(ino) {
             node.stat = stat;
         }
-        (stat.attr(ino), nodes.attr_ttl(ino))
+        (stat.attr(ino), names.attr_ttl(ino))
     }
 
     pub(super) fn setattr(
@@ -58,15 +71,15 @@ impl Core {
         fh: Option<FileHandle>,
         changes: SetAttr,
         drop_set_id: bool,
-    ) -> Result<Report> {
-        if herald::is_nudge(&changes) {
-            return self.answer_nudge(caller, ino);
+    ) -> Result<AttrReply> {
+        if is_touch(&changes) {
+            return self.answer_touch(caller, ino);
         }
         let handle = fh.and_then(|fh| self.files.get(fh).ok());
         let file = match &handle {
             Some(handle) => handle.fd.clone(),
             // `ftruncate` has a handle, so this came by a path, which must not be stale.
-            None if changes.size.is_some() => self.find(caller, ino, HANDLE)?.fd.into(),
+            None if changes.size.is_some() => self.find(caller, ino, PATH_ONLY)?.fd.into(),
             None => self.find_even_unlinked(caller, ino)?,
         };
         if changes == SetAttr::default() {
@@ -100,7 +113,7 @@ impl Core {
             self.credited_if_file(caller, ino, touch)?;
         }
         let stat = Stat::of(&file)?;
-        self.own_change(ino, &stat);
+        self.record_own_change(ino, &stat);
         Ok(self.report(ino, stat))
     }
 
@@ -123,7 +136,7 @@ impl Core {
                 false => fs::ftruncate(reopen(file, OFlags::WRONLY)?, size),
             }
         };
-        let path = self.nodes.lock().path(ino);
+        let path = self.names.lock().path(ino);
         self.credited(path.as_ref(), Some(self.writers.describe(caller)), truncate)?;
         if drop_set_id && self.options.allow_other {
             drop_set_id_bits(file)?;
@@ -133,21 +146,21 @@ impl Core {
 
     /// Changes nothing. The kernel would take a new mtime here for its own doing and keep the
     /// file's pages, so it gets the old one, and has to ask again.
-    fn answer_nudge(&self, caller: Caller, ino: INodeNo) -> Result<Report> {
-        if self.outside.is_herald(caller) {
-            self.outside.touch.set(true);
+    fn answer_touch(&self, caller: Caller, ino: INodeNo) -> Result<AttrReply> {
+        if let Some(notifier) = self.change_notifier().filter(|it| it.is_caller(caller)) {
+            notifier.begin_answer();
         }
-        let last = self.nodes.lock().get(ino).ok_or(Errno::NOENT)?.stat;
+        let last = self.names.lock().get(ino).ok_or(Errno::NOENT)?.stat;
         let now = match self.any_handle(ino) {
             Some(file) => Stat::of(file),
-            None => self.find(caller, ino, HANDLE).map(|file| file.stat),
+            None => self.find(caller, ino, PATH_ONLY).map(|file| file.stat),
         };
         let size = now.map_or(last.size, |now| now.size);
         Ok((last.with_size(size).attr(ino), Duration::ZERO))
     }
 
     pub(super) fn readlink(&self, caller: Caller, ino: INodeNo) -> Result<Vec<u8>> {
-        let link = self.find(caller, ino, HANDLE)?;
+        let link = self.find(caller, ino, PATH_ONLY)?;
         Ok(fs::readlinkat(link.fd, c"", Vec::new())?.into_bytes())
     }
 
@@ -238,9 +251,9 @@ impl Core {
     ) -> Result<()> {
         let file = self.find_even_unlinked(caller, ino)?;
         change(&file)?;
-        self.own_change(ino, &Stat::of(&file)?);
+        self.record_own_change(ino, &Stat::of(&file)?);
         // An ACL changes the mode.
-        self.expire_attributes(ino);
+        self.invalidate_attributes(ino);
         Ok(())
     }
 }

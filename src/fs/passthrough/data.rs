@@ -1,43 +1,17 @@
 //! The bytes of open files.
 
-use std::cell::RefCell;
 use std::io::IoSlice;
-use std::os::fd::OwnedFd;
 
 use fuser::{FallocateFlags, FileHandle, OpenFlags, Whence, WriteFlags};
 use rustix::fs::{self, SeekFrom};
 use rustix::io::{self, Errno, ReadWriteFlags, Result};
 
-use super::Core;
 use super::attributes::drop_set_id_bits;
 use super::caller::Caller;
+use super::core::Core;
+use super::file_io::read_with;
 use super::handles::Handle;
 use super::stat::Stat;
-
-/// Reads `size` bytes, or up to the end of the file, and lends them to `take`.
-pub fn read_with<T>(
-    file: &OwnedFd,
-    offset: u64,
-    size: usize,
-    take: impl FnOnce(Result<&[u8]>) -> T,
-) -> T {
-    thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-    BUFFER.with_borrow_mut(|buffer| {
-        if buffer.len() < size {
-            buffer.resize(size, 0);
-        }
-        let mut filled = 0;
-        // The kernel takes a short read for the end of the file.
-        while filled < size {
-            match io::pread(file, &mut buffer[filled..size], offset + filled as u64) {
-                Ok(0) => break,
-                Ok(count) => filled += count,
-                Err(errno) => return take(Err(errno)),
-            }
-        }
-        take(Ok(&buffer[..filled]))
-    })
-}
 
 impl Core {
     pub(super) fn read(
@@ -74,7 +48,7 @@ impl Core {
     ) -> Result<usize> {
         let handle = self.files.get(fh)?;
         let is_writeback = how.contains(WriteFlags::FUSE_WRITE_CACHE);
-        // The kernel's idea of the end is old if someone appends behind the mount.
+        // The kernel's idea of the end is old if someone appends in the source.
         let append = match flags.0 & libc::O_APPEND != 0 && !is_writeback {
             true => ReadWriteFlags::APPEND,
             false => ReadWriteFlags::empty(),
@@ -132,21 +106,13 @@ impl Core {
         let writer = caller
             .map(|caller| self.writers.describe(caller))
             .or_else(last);
-        let path = self.nodes.lock().path(handle.ino);
+        let path = self.names.lock().path(handle.ino);
         let result = self.credited(path.as_ref(), writer.clone(), change)?;
         if let Ok(stat) = Stat::of(&handle.fd) {
-            self.own_change(handle.ino, &stat);
+            self.record_own_change(handle.ino, &stat);
             // Or closing would take this for a write by kernel passthrough, and credit the opener.
             handle.inode.state.lock().writer = writer.map(|writer| (writer, stat.stamp()));
         }
         Ok(result)
-    }
-}
-
-pub fn sync(file: &OwnedFd, only_data: bool) -> Result<()> {
-    if only_data {
-        fs::fdatasync(file)
-    } else {
-        fs::fsync(file)
     }
 }

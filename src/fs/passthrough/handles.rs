@@ -1,19 +1,19 @@
-//! Open files: what one `open` holds, and what all opens of one inode share.
+//! Open files and directories: what one `open` holds, and what all opens of one inode share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use fuser::{BackingId, FileHandle, INodeNo};
+use fuser::{BackingId, FileHandle, FileType, INodeNo};
 use parking_lot::{Condvar, Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 
-use super::Core;
-use super::locks::Locks;
-use super::stat::Stamp;
+use super::locks::{Locks, Through};
+use super::stat::{Stamp, Stat};
+use crate::RelPath;
 use crate::history::Writer;
 
 /// One `open` of a file.
@@ -30,6 +30,11 @@ pub struct Handle {
 impl Handle {
     pub fn is_writable(&self) -> bool {
         self.access != OFlags::RDONLY
+    }
+
+    pub fn for_locks(&self) -> Through<'_> {
+        let (fh, fd, access) = (self.fh, &self.fd, self.access);
+        Through { fh, fd, access }
     }
 }
 
@@ -56,6 +61,38 @@ pub struct OpenState {
     /// The real file's device and inode number.
     pub real_inode: (u64, u64),
     pub locks: Locks,
+}
+
+/// A node's file, open and checked.
+pub struct Resolved {
+    pub ino: INodeNo,
+    pub fd: OwnedFd,
+    pub stat: Stat,
+    /// Empty for the root, and for a file that was found without its name.
+    pub path: RelPath,
+}
+
+/// One `opendir`.
+pub struct OpenDir {
+    /// `None` for a directory that was removed before it was opened.
+    pub dir: Option<Resolved>,
+    /// The offset of the first entry that is read but not yet sent, and those entries.
+    pub ahead: Mutex<(u64, VecDeque<PendingEntry>)>,
+    pub last_reply: Mutex<SentEntries>,
+}
+
+/// The nodes of one reply, and the directory's count of changes before they were looked at.
+#[derive(Default)]
+pub struct SentEntries {
+    pub nodes: Vec<INodeNo>,
+    pub changes: u64,
+}
+
+pub struct PendingEntry {
+    pub name: Vec<u8>,
+    pub ino: u64,
+    pub kind: FileType,
+    pub next: u64,
 }
 
 /// Things that the kernel refers to by a [`FileHandle`].
@@ -85,17 +122,5 @@ impl<T> Handles<T> {
 
     pub fn remove(&self, fh: FileHandle) -> Result<Arc<T>> {
         self.open.write().remove(&fh).ok_or(Errno::BADF)
-    }
-}
-
-impl Core {
-    pub(super) fn open_inode(&self, ino: INodeNo) -> Option<Arc<OpenInode>> {
-        self.nodes.lock().get(ino)?.open.upgrade()
-    }
-
-    /// A descriptor of the node's file, if anyone has it open.
-    pub(super) fn any_handle(&self, ino: INodeNo) -> Option<Arc<OwnedFd>> {
-        let inode = self.open_inode(ino)?;
-        inode.state.lock().files.values().next().cloned()
     }
 }

@@ -15,53 +15,31 @@ use rustix::fs::{self, OFlags, RawDir, SeekFrom};
 use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
-use super::data::sync;
-use super::nodes::WATCHED_TTL;
-use super::open::Opened;
+use super::core::Core;
+use super::file_io::sync;
+use super::handles::{OpenDir, PendingEntry, Resolved, SentEntries};
+use super::names::WATCHED_TTL;
+use super::open::OpenReply;
+use super::real_indexes::INDEXES;
 use super::reply::GENERATION;
-use super::resolve::Found;
-use super::stat::{Stat, fuse_kind};
-use super::{Core, INDEXES};
+use super::stat::fuse_kind;
 use crate::fs::indexes::Indexes;
 
 /// The offset after `indexes`, which comes last in the root. ext4 ends at `i64::MAX`.
 const AFTER_INDEXES: u64 = i64::MAX as u64 - 1;
 
-/// One `opendir`.
-pub struct Listing {
-    /// `None` for a directory that was removed before it was opened.
-    dir: Option<Found>,
-    /// The offset of the first entry that is read but not yet given, and those entries.
-    ahead: Mutex<(u64, VecDeque<Listed>)>,
-    last_reply: Mutex<Given>,
-}
-
-/// The nodes of one reply, and the directory's count of changes before they were looked at.
-#[derive(Default)]
-struct Given {
-    nodes: Vec<INodeNo>,
-    changes: u64,
-}
-
-struct Listed {
-    name: Vec<u8>,
-    ino: u64,
-    kind: FileType,
-    next: u64,
-}
-
 impl Core {
-    pub(super) fn opendir(&self, caller: Caller, ino: INodeNo) -> Result<Opened> {
+    pub(super) fn opendir(&self, caller: Caller, ino: INodeNo) -> Result<OpenReply> {
         // A first try may have come by an old name, which another directory has taken.
-        if self.remains(ino).is_some() && self.retries.includes(caller) {
-            self.retries.finish(caller);
+        if self.stat_if_removed(ino).is_some() && self.names.lock().is_retrying(caller) {
+            self.names.lock().finish_retry(caller);
             return Ok(self.open_listing(None));
         }
         let dir = self.find(caller, ino, OFlags::RDONLY | OFlags::DIRECTORY)?;
-        self.retries.finish(caller);
+        self.names.lock().finish_retry(caller);
         let (stamp, is_settled) = (dir.stat.stamp(), dir.stat.is_settled());
         let mut opened = self.open_listing(Some(dir));
-        if let Some(node) = self.nodes.lock().get_mut(ino) {
+        if let Some(node) = self.names.lock().get_mut(ino) {
             // A new listing also renews the entries, far more cheaply than a lookup of each.
             let is_current =
                 |(listed, at): (_, Instant)| listed == stamp && at.elapsed() < WATCHED_TTL;
@@ -79,21 +57,21 @@ impl Core {
         Ok(opened)
     }
 
-    fn open_listing(&self, dir: Option<Found>) -> Opened {
-        let (fh, _) = self.listings.insert(|_| Listing {
+    fn open_listing(&self, dir: Option<Resolved>) -> OpenReply {
+        let (fh, _) = self.listings.insert(|_| OpenDir {
             dir,
             ahead: Mutex::default(),
             last_reply: Mutex::default(),
         });
         let (flags, backing) = (FopenFlags::empty(), None);
-        Opened { fh, flags, backing }
+        OpenReply { fh, flags, backing }
     }
 
     pub(super) fn releasedir(&self, fh: FileHandle) -> Result<()> {
         let listing = self.listings.remove(fh)?;
         if let Some(dir) = &listing.dir {
-            self.expire_if_overtaken(dir, &mut listing.last_reply.lock());
-            if let Some(node) = self.nodes.lock().get_mut(dir.ino) {
+            self.invalidate_last_reply_if_stale(dir, &mut listing.last_reply.lock());
+            if let Some(node) = self.names.lock().get_mut(dir.ino) {
                 node.listers.retain(|lister| *lister != fh);
             }
         }
@@ -101,19 +79,12 @@ impl Core {
     }
 
     /// Runs at a listing's next request, by when the kernel has taken in the last reply.
-    fn expire_if_overtaken(&self, dir: &Found, given: &mut Given) {
-        let changes = self.nodes.lock().changes_in(dir.ino);
-        if std::mem::replace(&mut given.changes, changes) != changes {
-            (given.nodes.iter()).for_each(|&ino| self.expire_attributes(ino));
+    fn invalidate_last_reply_if_stale(&self, dir: &Resolved, sent: &mut SentEntries) {
+        let changes = self.names.lock().changes_in(dir.ino);
+        if std::mem::replace(&mut sent.changes, changes) != changes {
+            (sent.nodes.iter()).for_each(|&ino| self.invalidate_attributes(ino));
         }
-        given.nodes.clear();
-    }
-
-    /// The directory's state, if anyone has it open. The kernel does not repeat an `fstat`.
-    pub(super) fn stat_if_listed(&self, ino: INodeNo) -> Option<Stat> {
-        let fh = *self.nodes.lock().get(ino)?.listers.last()?;
-        let listing = self.listings.get(fh).ok()?;
-        Stat::of(&listing.dir.as_ref()?.fd).ok()
+        sent.nodes.clear();
     }
 
     pub(super) fn fsyncdir(&self, fh: FileHandle, only_data: bool) -> Result<()> {
@@ -131,8 +102,8 @@ impl Core {
     ) -> Result<()> {
         let listing = self.listings.get(fh)?;
         let dir = listing.dir.as_ref().ok_or(Errno::NOENT)?;
-        let given = &mut *listing.last_reply.lock();
-        self.expire_if_overtaken(dir, given);
+        let sent = &mut *listing.last_reply.lock();
+        self.invalidate_last_reply_if_stale(dir, sent);
         let is_root = dir.ino == INodeNo::ROOT;
         if is_root && offset == AFTER_INDEXES {
             return Ok(());
@@ -154,7 +125,7 @@ impl Core {
                 }
             }
             let Some(next) = ahead.front() else { break };
-            if !(is_root && next.name == INDEXES) && self.add_entry(dir, next, given, reply) {
+            if !(is_root && next.name == INDEXES) && self.add_entry(dir, next, sent, reply) {
                 return Ok(());
             }
             *position = next.next;
@@ -171,17 +142,17 @@ impl Core {
     /// Returns whether the reply was too full to take the entry.
     fn add_entry(
         &self,
-        dir: &Found,
-        listed: &Listed,
-        given: &mut Given,
+        dir: &Resolved,
+        listed: &PendingEntry,
+        sent: &mut SentEntries,
         reply: &mut ReplyDirectoryPlus,
     ) -> bool {
         let name = OsStr::from_bytes(&listed.name);
         let ino = match &listed.name[..] {
             b"." => dir.ino,
             b".." => {
-                let nodes = self.nodes.lock();
-                nodes
+                let names = self.names.lock();
+                names
                     .get(dir.ino)
                     .and_then(|node| node.parent())
                     .unwrap_or(dir.ino)
@@ -198,9 +169,9 @@ impl Core {
                         GENERATION,
                     );
                     if is_full {
-                        self.nodes.lock().forget(entry.attr.ino, 1);
+                        self.names.lock().forget(entry.attr.ino, 1);
                     } else {
-                        given.nodes.push(entry.attr.ino);
+                        sent.nodes.push(entry.attr.ino);
                     }
                     return is_full;
                 }
@@ -213,12 +184,12 @@ impl Core {
     }
 }
 
-fn read_more(dir: &Found, into: &mut VecDeque<Listed>) -> Result<()> {
+fn read_more(dir: &Resolved, into: &mut VecDeque<PendingEntry>) -> Result<()> {
     let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
     let mut entries = RawDir::new(&dir.fd, &mut buffer);
     while let Some(entry) = entries.next() {
         let entry = entry?;
-        into.push_back(Listed {
+        into.push_back(PendingEntry {
             name: entry.file_name().to_bytes().to_vec(),
             ino: entry.ino(),
             kind: fuse_kind(entry.file_type()),

@@ -7,17 +7,13 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::{Arc, Once};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
 
-use fuser::{FileHandle, LockOwner, LockType, ReplyEmpty, RequestId};
+use fuser::{FileHandle, LockOwner, LockType, RequestId};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use rustix::fs::{self, FlockOperation, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::Core;
-use super::handles::Handle;
-use super::reply::Reply;
 use crate::tree::reopen;
 
 const TO_THE_END: u64 = i64::MAX as u64;
@@ -34,9 +30,6 @@ const SHARED_MEMORY: [(&[u8], u64); 3] = [
 /// Where the mount's own users lock instead, while we hold that byte against the source's.
 const IN_USE_IN_MOUNT: u64 = 1 << 40;
 
-/// The kernel does not wait for us at a last `close`. On a busy machine we may be this far behind.
-const RELEASE_LAG: Duration = Duration::from_millis(200);
-
 /// A lock on the bytes from `start` to `end`, inclusive.
 #[derive(Clone, Copy)]
 pub struct Lock {
@@ -46,14 +39,12 @@ pub struct Lock {
     pub pid: u32,
 }
 
-/// A request to take or drop a POSIX lock or, without an `owner`, a `flock` lock.
+/// The handle through which a lock is taken.
 #[derive(Clone, Copy)]
-pub struct LockRequest {
-    pub id: RequestId,
+pub struct Through<'a> {
     pub fh: FileHandle,
-    pub owner: Option<LockOwner>,
-    pub lock: Lock,
-    pub wait: bool,
+    pub fd: &'a Arc<OwnedFd>,
+    pub access: OFlags,
 }
 
 /// The locks on one inode.
@@ -82,9 +73,9 @@ struct Holder {
 }
 
 impl Holder {
-    fn new(handle: &Handle) -> Self {
+    fn new(handle: Through) -> Self {
         // Only a writer is sure to be flushed as it is closed.
-        let (fh, may_be_closed) = (handle.fh, !handle.is_writable());
+        let (fh, may_be_closed) = (handle.fh, handle.access == OFlags::RDONLY);
         Self { fh, may_be_closed }
     }
 }
@@ -125,20 +116,63 @@ impl Locks {
         }
     }
 
-    pub fn drop_handle(&mut self, handle: &Handle) {
+    pub fn drop_handle(&mut self, handle: Through) {
         self.owners.retain(|_, owner| owner.through.fh != handle.fh);
         if let Some(at) = self.flocked.iter().position(|it| it.fh == handle.fh) {
             self.flocked.swap_remove(at);
-            let _ = fs::flock(&handle.fd, FlockOperation::Unlock);
+            let _ = fs::flock(handle.fd, FlockOperation::Unlock);
         }
     }
 
-    fn file_of(&mut self, owner: LockOwner, handle: &Handle, pid: u32) -> Arc<OwnedFd> {
+    /// Finds a lock that is in the way of `lock`.
+    pub fn find_conflict(&mut self, handle: Through, owner: LockOwner, lock: Lock) -> Result<Lock> {
+        let exclusive = |lock| Lock {
+            kind: LockType::Write,
+            ..lock
+        };
+        let Ok(asked) = self.guard_shared_memory(handle, lock) else {
+            return Ok(exclusive(lock));
+        };
+        let own = self.owners.get(&owner.0).map(|owner| &owner.file);
+        let mut found = test(own.unwrap_or(handle.fd), asked)?;
+        if found.kind != LockType::Unlock && found.pid == 0 {
+            // It is one of ours, if it is in nobody's way but its holder's.
+            let holds = |other: &&Owner| {
+                test(&other.file, exclusive(found)).is_ok_and(|it| it.kind == LockType::Unlock)
+            };
+            found.pid = self
+                .owners
+                .values()
+                .find(holds)
+                .map_or(0, |holder| holder.pid);
+        }
+        Ok(found)
+    }
+
+    /// Records the holder of a POSIX lock or, without an `owner`, a `flock` lock. Gives the lock
+    /// that is to be taken, and the descriptor to take it on.
+    pub fn prepare(
+        &mut self,
+        handle: Through,
+        owner: Option<LockOwner>,
+        lock: Lock,
+    ) -> Result<(Arc<OwnedFd>, Lock)> {
+        if let Some(owner) = owner {
+            let file = self.file_of(owner, handle, lock.pid);
+            return Ok((file, self.guard_shared_memory(handle, lock)?));
+        }
+        self.flocked.retain(|other| other.fh != handle.fh);
+        if lock.kind != LockType::Unlock {
+            self.flocked.push(Holder::new(handle));
+        }
+        Ok((handle.fd.clone(), lock))
+    }
+
+    fn file_of(&mut self, owner: LockOwner, handle: Through, pid: u32) -> Arc<OwnedFd> {
         let through = Holder::new(handle);
         let owner = self.owners.entry(owner.0).or_insert_with(|| {
             // The owner may lock through another handle later, for reading or for writing.
-            let own =
-                reopen(&handle.fd, OFlags::RDWR).or_else(|_| reopen(&handle.fd, handle.access));
+            let own = reopen(handle.fd, OFlags::RDWR).or_else(|_| reopen(handle.fd, handle.access));
             let file = own.map_or_else(|_| handle.fd.clone(), Arc::new);
             Owner { file, through, pid }
         });
@@ -154,12 +188,12 @@ impl Locks {
 
     /// Keeps a database to one side, where the two would each have their own copy of its shared
     /// memory and overwrite each other's commits. Gives the lock to take in place of `lock`.
-    fn guard_shared_memory(&mut self, handle: &Handle, lock: Lock) -> Result<Lock> {
+    fn guard_shared_memory(&mut self, handle: Through, lock: Lock) -> Result<Lock> {
         if self.in_use_byte != Some(lock.start) || lock.end != lock.start {
             return Ok(lock);
         }
         if self.guard.is_none() && lock.kind != LockType::Unlock {
-            let guard = reopen(&handle.fd, OFlags::RDWR)?;
+            let guard = reopen(handle.fd, OFlags::RDWR)?;
             let exclusive = Lock::new(LockType::Write, lock.start, lock.end);
             set(&guard, exclusive, false)?;
             self.guard = Some(guard);
@@ -168,7 +202,7 @@ impl Locks {
     }
 
     /// Whether a refusal may be due to a handle that is closed already.
-    fn may_await_release(&self, asker: FileHandle) -> bool {
+    pub fn may_await_release(&self, asker: FileHandle) -> bool {
         let owners = self.owners.values().map(|owner| &owner.through);
         let mut holders = owners.chain(&self.flocked);
         holders.any(|holder| holder.may_be_closed && holder.fh != asker)
@@ -177,7 +211,7 @@ impl Locks {
 
 /// The threads that wait for a lock, each in place of one request.
 #[derive(Default)]
-pub struct Waiters(Mutex<FxHashMap<RequestId, JoinHandle<()>>>);
+pub struct Waiters(pub Mutex<FxHashMap<RequestId, JoinHandle<()>>>);
 
 impl Waiters {
     /// Signals the thread of `request`, if it has one. That may not be waiting yet, so repeat this.
@@ -199,139 +233,7 @@ impl Waiters {
     }
 }
 
-impl Core {
-    /// Finds a lock that is in the way of `lock`.
-    pub(super) fn getlk(&self, fh: FileHandle, owner: LockOwner, lock: Lock) -> Result<Lock> {
-        let handle = self.files.get(fh)?;
-        let locks = &mut handle.inode.state.lock().locks;
-        let Ok(asked) = locks.guard_shared_memory(&handle, lock) else {
-            return Ok(Lock {
-                kind: LockType::Write,
-                ..lock
-            });
-        };
-        let own = locks.owners.get(&owner.0).map(|owner| &owner.file);
-        let mut found = test(own.unwrap_or(&handle.fd), asked)?;
-        if found.kind != LockType::Unlock && found.pid == 0 {
-            // It is one of ours, if it is in nobody's way but its holder's.
-            let exact = Lock {
-                kind: LockType::Write,
-                ..found
-            };
-            let holds = |other: &&Owner| {
-                test(&other.file, exact).is_ok_and(|it| it.kind == LockType::Unlock)
-            };
-            found.pid = locks
-                .owners
-                .values()
-                .find(holds)
-                .map_or(0, |holder| holder.pid);
-        }
-        Ok(found)
-    }
-
-    /// Answers at once where it can, and otherwise from a thread of the request's own.
-    pub(super) fn setlk(self: &Arc<Self>, request: LockRequest, reply: ReplyEmpty) {
-        let LockRequest {
-            id,
-            fh,
-            owner,
-            lock,
-            wait,
-        } = request;
-        let (handle, file, lock) = match self.prepare_lock(fh, owner, lock) {
-            Ok(prepared) => prepared,
-            Err(errno) => return reply.send(Err(errno)),
-        };
-        let take = move |wait| match owner {
-            Some(_) => set(&file, lock, wait),
-            None => flock(&file, lock.kind, wait),
-        };
-        // No release may come between a refusal and the search for its cause.
-        let state = handle.inode.state.lock();
-        let taken = take(false);
-        if lock.kind == LockType::Unlock {
-            handle.inode.freed.notify_all();
-        }
-        let has_cache = !state.cached_readers.is_empty();
-        let is_slow = match taken {
-            Ok(()) => has_cache && lock.kind != LockType::Unlock,
-            Err(errno) => errno == Errno::AGAIN && (wait || state.locks.may_await_release(fh)),
-        };
-        drop(state);
-        if !is_slow {
-            return reply.send(taken);
-        }
-
-        let core = self.clone();
-        let finish = move || {
-            let taken = taken.or_else(|_| match wait {
-                true => take(true),
-                false => try_until_released(&handle, || take(false)),
-            });
-            // Whoever takes a lock must read what its last holder wrote.
-            if taken.is_ok() && has_cache {
-                core.refresh_pages(&handle);
-                handle.inode.state.lock().is_refreshed_for_lock = true;
-            }
-            core.waiters.0.lock().remove(&id);
-            reply.send(taken);
-        };
-        let mut waiters = self.waiters.0.lock();
-        // Without a thread the reply is dropped, which answers EIO.
-        if let Ok(thread) = std::thread::Builder::new()
-            .name("lock".into())
-            .spawn(finish)
-        {
-            waiters.insert(id, thread);
-        }
-    }
-
-    fn prepare_lock(
-        &self,
-        fh: FileHandle,
-        owner: Option<LockOwner>,
-        lock: Lock,
-    ) -> Result<(Arc<Handle>, Arc<OwnedFd>, Lock)> {
-        let handle = self.files.get(fh)?;
-        if lock.kind != LockType::Unlock {
-            self.expire_attributes(handle.ino);
-        }
-        let mut state = handle.inode.state.lock();
-        let locks = &mut state.locks;
-        let (file, lock) = match owner {
-            Some(owner) => (
-                locks.file_of(owner, &handle, lock.pid),
-                locks.guard_shared_memory(&handle, lock)?,
-            ),
-            None => {
-                locks.flocked.retain(|other| other.fh != fh);
-                locks
-                    .flocked
-                    .extend((lock.kind != LockType::Unlock).then(|| Holder::new(&handle)));
-                (handle.fd.clone(), lock)
-            }
-        };
-        drop(state);
-        Ok((handle, file, lock))
-    }
-}
-
-/// Repeats `take` for as long as its refusal may be due to a release that is on its way.
-fn try_until_released(handle: &Handle, take: impl Fn() -> Result<()>) -> Result<()> {
-    let (deadline, freed) = (Instant::now() + RELEASE_LAG, &handle.inode.freed);
-    let mut state = handle.inode.state.lock();
-    loop {
-        let taken = take();
-        let is_final = taken != Err(Errno::AGAIN) || !state.locks.may_await_release(handle.fh);
-        if is_final || Instant::now() >= deadline {
-            return taken;
-        }
-        freed.wait_until(&mut state, deadline);
-    }
-}
-
-fn flock(file: &OwnedFd, kind: LockType, wait: bool) -> Result<()> {
+pub fn flock(file: &OwnedFd, kind: LockType, wait: bool) -> Result<()> {
     let operation = match (kind, wait) {
         (LockType::Read, true) => FlockOperation::LockShared,
         (LockType::Read, false) => FlockOperation::NonBlockingLockShared,
@@ -342,7 +244,7 @@ fn flock(file: &OwnedFd, kind: LockType, wait: bool) -> Result<()> {
     fs::flock(file, operation)
 }
 
-fn set(file: &OwnedFd, lock: Lock, wait: bool) -> Result<()> {
+pub fn set(file: &OwnedFd, lock: Lock, wait: bool) -> Result<()> {
     let command = if wait {
         libc::F_OFD_SETLKW
     } else {

@@ -6,143 +6,163 @@ use fuser::{FileAttr, INodeNo};
 use rustix::fs::Mode;
 use rustix::io::{Errno, Result};
 
-use super::Core;
 use super::caller::Caller;
-use super::names::Place;
-use super::nodes::Nodes;
-use super::resolve::{Found, HANDLE};
-use super::stat::Stat;
+use super::core::Core;
+use super::handles::Resolved;
+use super::names::{Names, Place};
+use super::notifier::Invalidation;
+use super::stat::{PATH_ONLY, Stat};
 
-/// Longer than the herald takes for one piece of news.
-const NUDGE_TIME: Duration = Duration::from_millis(20);
+/// Longer than the notifier takes for one path.
+const NOTIFY_TIME: Duration = Duration::from_millis(20);
 
 /// A node as a reply gives it to the kernel, which then owes one `forget`.
-pub struct Entry {
+pub struct EntryReply {
     pub attr: FileAttr,
     pub attr_ttl: Duration,
     pub entry_ttl: Duration,
 }
 
+impl EntryReply {
+    /// Counts the reference that the kernel is about to get.
+    pub fn new(names: &mut Names, ino: INodeNo, stat: Stat) -> Self {
+        names.add_reference(ino, stat);
+        Self {
+            attr: stat.attr(ino),
+            attr_ttl: names.attr_ttl(ino),
+            entry_ttl: names.entry_ttl(ino),
+        }
+    }
+}
+
 impl Core {
-    pub(super) fn lookup(&self, caller: Caller, (parent, name): Place) -> Result<Entry> {
+    pub(super) fn lookup(&self, caller: Caller, (parent, name): Place) -> Result<EntryReply> {
         // When the kernel only checks a name that it has, it takes any error to mean that it must
         // drop the name and ask once more. Only that second answer reaches the caller.
-        let nodes = self.nodes.lock();
+        let names = self.names.lock();
         let (is_check, changes) = (
-            nodes.child(parent, name).is_some(),
-            nodes.changes_in(parent),
+            names.child(parent, name).is_some(),
+            names.changes_in(parent),
         );
-        drop(nodes);
-        let entry = self.open_node(caller, parent, HANDLE).and_then(|dir| {
-            match self.retries.includes(caller) {
+        drop(names);
+        let entry = self.open_node(caller, parent, PATH_ONLY).and_then(|dir| {
+            let is_retrying = self.names.lock().is_retrying(caller);
+            match is_retrying {
                 true => self.lookup_again(caller, &dir, name),
                 false => self.enter(&dir, name),
             }
         });
         if let Ok(entry) = &entry {
-            self.let_kernel_follow(caller, entry.attr.ino);
+            self.let_kernel_follow(caller, entry.attr.ino)?;
         }
         match entry {
-            Ok(entry) if self.nodes.lock().changes_in(parent) != changes => Ok(Entry {
+            Ok(entry) if self.names.lock().changes_in(parent) != changes => Ok(EntryReply {
                 attr_ttl: Duration::ZERO,
                 ..entry
             }),
             Err(Errno::STALE) if is_check => {
-                self.nodes.lock().displace(parent, name);
+                self.names.lock().drop_stale((parent, name));
                 entry
             }
-            Err(Errno::STALE) => Err(self.absent_or_again(caller, (parent, name))),
-            Err(Errno::NOENT) if !is_check && self.may_have_come_by_old_name(caller, parent) => {
-                Err(self.absent_or_again(caller, (parent, name)))
+            Err(Errno::STALE) => Err(self.absent_or_retry(caller, (parent, name))),
+            Err(Errno::NOENT)
+                if !is_check && self.names.lock().may_have_come_by_old_name(caller, parent) =>
+            {
+                Err(self.absent_or_retry(caller, (parent, name)))
             }
             _ => entry,
         }
     }
 
     /// Runs before a lookup is answered, which may make the kernel move a directory's name.
-    fn let_kernel_follow(&self, caller: Caller, ino: INodeNo) {
-        let is_unsettled = self.nodes.lock().moves_of(ino).is_some_and(|moves| {
-            moves.look_up(caller);
-            moves.is_unsettled()
-        });
-        // The kernel fails the call if a nudge holds the old parent's lock. The wait has a limit,
-        // since the nudge may in turn be waiting for this lookup.
-        if is_unsettled && !self.outside.is_herald(caller) {
-            drop(self.outside.announcing.try_lock_for(NUDGE_TIME));
+    fn let_kernel_follow(&self, caller: Caller, ino: INodeNo) -> Result<()> {
+        let mut names = self.names.lock();
+        if !names.accept_lookup(caller, ino) {
+            let path = names.path(ino);
+            names.forget(ino, 1);
+            drop(names);
+            // The kernel drops the directory's name on this error, and needs it back for `getcwd`.
+            if let Some(path) = path {
+                self.announce(path, Invalidation::MovedDir);
+            }
+            return Err(Errno::STALE);
         }
+        let has_just_moved = names.has_just_moved(ino);
+        drop(names);
+        // The kernel fails the call if a touch holds the old parent's lock. The wait has a limit,
+        // since the touch may in turn be waiting for this lookup.
+        if let Some(notifier) = self.change_notifier()
+            && has_just_moved
+            && !notifier.is_caller(caller)
+        {
+            drop(notifier.busy.try_lock_for(NOTIFY_TIME));
+        }
+        Ok(())
     }
 
     /// The answer when the caller may mean another directory than `parent`. The kernel does not
     /// repeat `mkdir`, `mknod`, `symlink` or `link` if it cannot look up the new name, so one that
     /// is in none of those directories is said to be absent.
-    fn absent_or_again(&self, caller: Caller, (parent, name): Place) -> Errno {
-        let ways = self.nodes.lock().ways_to(parent, name);
+    fn absent_or_retry(&self, caller: Caller, (parent, name): Place) -> Errno {
+        let paths = self.names.lock().recent_paths((parent, name));
         let is_absent = |path| self.stat_path(path).err() == Some(Errno::NOENT);
-        match !ways.is_empty() && ways.iter().all(is_absent) {
+        match !paths.is_empty() && paths.iter().all(is_absent) {
             true => Errno::NOENT,
-            false => self.ask_again(caller, parent),
+            false => self.request_retry(caller, parent),
         }
     }
 
     /// Gives the kernel whatever is at `name` in `dir`.
-    pub(super) fn enter(&self, dir: &Found, name: &[u8]) -> Result<Entry> {
+    pub(super) fn enter(&self, dir: &Resolved, name: &[u8]) -> Result<EntryReply> {
         let look = || Stat::at(&dir.fd, name);
         let entry = self.enter_with(dir, name, look, false)?;
         Ok(self.watch_new_dir(dir, name, entry))
     }
 
     /// A lookup on the way to a second try. It holds the file for the request that follows.
-    fn lookup_again(&self, caller: Caller, dir: &Found, name: &[u8]) -> Result<Entry> {
+    fn lookup_again(&self, caller: Caller, dir: &Resolved, name: &[u8]) -> Result<EntryReply> {
         let mut pin = None;
         let look = || {
-            let flags = HANDLE | rustix::fs::OFlags::CLOEXEC;
+            let flags = PATH_ONLY | rustix::fs::OFlags::CLOEXEC;
             Stat::of(pin.insert(rustix::fs::openat(&dir.fd, name, flags, Mode::empty())?))
         };
         let mut entry = self.enter_with(dir, name, look, true)?;
-        if let Some(pin) = pin.filter(|_| entry.attr.kind != fuser::FileType::Directory) {
-            self.retries.pin(caller, entry.attr.ino, pin);
+        let pin = pin.filter(|_| entry.attr.kind != fuser::FileType::Directory);
+        if pin.is_some() {
             entry.entry_ttl = Duration::ZERO;
-        } else {
-            self.retries.unpin(caller);
         }
+        self.names
+            .lock()
+            .pin(caller, pin.map(|file| (entry.attr.ino, file)));
         Ok(self.watch_new_dir(dir, name, entry))
     }
 
-    /// Enters the file that `look` finds. With `doubt`, a file's other name is checked as well.
+    /// Enters the file that `look` finds. With `check_links`, a hard link's first name is checked as well.
     pub(super) fn enter_with(
         &self,
-        dir: &Found,
+        dir: &Resolved,
         name: &[u8],
         mut look: impl FnMut() -> Result<Stat>,
-        doubt: bool,
-    ) -> Result<Entry> {
+        check_links: bool,
+    ) -> Result<EntryReply> {
         let first_look = look();
-        let mut nodes = self.nodes.lock();
-        let child = nodes.child(dir.ino, name);
-        match (
-            first_look,
-            child.and_then(|ino| Some((ino, nodes.get(ino)?))),
-        ) {
-            (Ok(stat), Some((ino, node)))
-                if node.stat.identity == stat.identity
-                    && (!doubt || node.is_first_name(dir.ino, name)) =>
-            {
-                return Ok(self.hand_out(&mut nodes, ino, stat));
+        let mut names = self.names.lock();
+        match first_look {
+            Ok(stat) => {
+                if let Some(ino) = names.enter((dir.ino, name), stat, check_links) {
+                    return Ok(EntryReply::new(&mut names, ino, stat));
+                }
             }
-            (Ok(stat), None) if nodes.find(&stat.identity).is_none() => {
-                let ino = nodes.insert(stat);
-                nodes.attach(ino, dir.ino, name);
-                return Ok(self.hand_out(&mut nodes, ino, stat));
-            }
-            (Err(errno), known) if errno != Errno::NOENT || known.is_none() => return Err(errno),
-            _ => drop(nodes),
+            Err(Errno::NOENT) if names.child(dir.ino, name).is_some() => {}
+            Err(errno) => return Err(errno),
         }
+        drop(names);
         // The table and the disk disagree. Look again while no rename of ours is half done.
-        let _still = self.renaming.write();
-        let known = self.nodes.lock().child(dir.ino, name);
+        let _no_renames = self.renaming.write();
+        let known = self.names.lock().child(dir.ino, name);
         let entry = look()
             .map(|stat| self.enter_changed(dir, name, stat))
-            .inspect_err(|_| self.nodes.lock().displace(dir.ino, name));
+            .inspect_err(|_| self.names.lock().drop_stale((dir.ino, name)));
         // The kernel may keep a name that the table has lost, where its event will not find it.
         if let Some(ino) = known.filter(|ino| Ok(*ino) != entry.as_ref().map(|new| new.attr.ino)) {
             self.announce_gone(ino, dir.path.join(name));
@@ -151,75 +171,45 @@ impl Core {
     }
 
     /// Enters a file that has replaced another, has moved, or has another name too.
-    fn enter_changed(&self, dir: &Found, name: &[u8], stat: Stat) -> Entry {
-        let parent = dir.ino;
-        let nodes = self.nodes.lock();
-        let known_path = nodes.find(&stat.identity).and_then(|ino| nodes.path(ino));
-        drop(nodes);
+    fn enter_changed(&self, dir: &Resolved, name: &[u8], stat: Stat) -> EntryReply {
+        let names = self.names.lock();
+        let known_path = names.find(&stat.identity).and_then(|ino| names.path(ino));
+        drop(names);
         let has_moved = known_path
             .as_ref()
             .map(|path| !self.leads_to(path, stat.identity));
 
-        let mut nodes = self.nodes.lock();
-        let mut left = None;
-        let kept = match nodes.find(&stat.identity) {
-            // A directory that is in two places at once, by a bind mount, is two nodes.
-            Some(ino) if stat.is_dir() && nodes.child(parent, name) != Some(ino) => {
-                (has_moved != Some(false) && nodes.follow_move(ino, parent, name)).then_some(ino)
-            }
-            Some(ino) if !stat.is_dir() && has_moved == Some(true) => {
-                nodes.retire(ino);
-                left = known_path.map(|path| (ino, path));
-                None
-            }
-            known => known,
-        };
-        let ino = kept.unwrap_or_else(|| nodes.insert(stat));
-        if nodes.child(parent, name) != Some(ino) {
-            nodes.displace(parent, name);
-            nodes.attach(ino, parent, name);
-        }
-        let entry = self.hand_out(&mut nodes, ino, stat);
-        drop(nodes);
-        if let Some((ino, path)) = left {
+        let mut names = self.names.lock();
+        let entered = names.enter_changed((dir.ino, name), stat, has_moved);
+        let entry = EntryReply::new(&mut names, entered.ino, stat);
+        drop(names);
+        if let Some((ino, path)) = entered.retired.zip(known_path) {
             self.announce_gone(ino, path);
         }
         // A directory that has moved has lost its watches, and its new place may raise no event.
-        if stat.is_dir() && kept.is_some() {
-            self.outside.look_again(dir.path.join(name));
+        if entered.is_known_dir {
+            self.rescan_later(dir.path.join(name));
         }
         entry
     }
 
-    pub(super) fn hand_out(&self, nodes: &mut Nodes, ino: INodeNo, stat: Stat) -> Entry {
-        nodes.hand_out(ino, stat);
-        Entry {
-            attr: stat.attr(ino),
-            attr_ttl: nodes.attr_ttl(ino),
-            entry_ttl: match self.retries.is_pinned(ino) {
-                true => Duration::ZERO,
-                false => nodes.entry_ttl(ino),
-            },
-        }
-    }
-
     /// Watches a directory as soon as the kernel knows it: an editor may start to listen there
-    /// without a word to us.
-    fn watch_new_dir(&self, dir: &Found, name: &[u8], mut entry: Entry) -> Entry {
+    /// without any request to us.
+    fn watch_new_dir(&self, dir: &Resolved, name: &[u8], mut entry: EntryReply) -> EntryReply {
         let ino = entry.attr.ino;
-        let is_new = |nodes: &Nodes| nodes.get(ino).is_some_and(|node| !node.watched);
-        if entry.attr.kind != fuser::FileType::Directory || !is_new(&self.nodes.lock()) {
+        let is_new = |names: &Names| names.get(ino).is_some_and(|node| !node.watched);
+        if entry.attr.kind != fuser::FileType::Directory || !is_new(&self.names.lock()) {
             return entry;
         }
         self.watch(ino, &dir.path.join(name));
         // What was read before the watch began may have changed unseen.
         let now = Stat::at(&dir.fd, name);
-        let mut nodes = self.nodes.lock();
-        if let (Ok(now), Some(node)) = (now, nodes.get_mut(ino))
+        let mut names = self.names.lock();
+        if let (Ok(now), Some(node)) = (now, names.get_mut(ino))
             && now.identity == node.stat.identity
         {
             node.stat = now;
-            (entry.attr, entry.attr_ttl) = (now.attr(ino), nodes.attr_ttl(ino));
+            (entry.attr, entry.attr_ttl) = (now.attr(ino), names.attr_ttl(ino));
         }
         entry
     }

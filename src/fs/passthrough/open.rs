@@ -13,19 +13,18 @@ use fuser::{BackingId, FileHandle, FileType, FopenFlags, INodeNo, LockOwner, Ope
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::Core;
 use super::caller::{Caller, Creator};
+use super::core::Core;
 use super::handles::{Handle, OpenState};
-use super::lookup::Entry;
+use super::lookup::EntryReply;
 use super::names::Place;
-use super::resolve::HANDLE;
-use super::stat::Stat;
+use super::stat::{PATH_ONLY, Stat};
 
 /// Registers a file for kernel passthrough.
 pub type OpenBacking<'a> = &'a dyn Fn(BorrowedFd) -> io::Result<BackingId>;
 
 /// What a reply to `open` or `create` says.
-pub struct Opened {
+pub struct OpenReply {
     pub fh: FileHandle,
     pub flags: FopenFlags,
     pub backing: Option<Arc<BackingId>>,
@@ -48,7 +47,7 @@ impl Core {
         flags: OpenFlags,
         drop_set_id: bool,
         backing: OpenBacking,
-    ) -> Result<Opened> {
+    ) -> Result<OpenReply> {
         let mut file = match self.find(caller, ino, backing_flags(flags)) {
             // An append-only file opens for nothing else.
             Err(Errno::PERM) if flags.0 & libc::O_APPEND != 0 => {
@@ -57,34 +56,34 @@ impl Core {
             found => found,
         }?;
         let stamp = file.stat.stamp();
-        let known = self.nodes.lock().get(ino).map(|node| {
+        let known = self.names.lock().get(ino).map(|node| {
             (
                 node.stat.stamp() == stamp,
                 node.own == stamp || node.writers > 0,
             )
         });
-        // The herald goes on to ask for the attributes, and must cause no invalidation.
+        // The notifier goes on to ask for the attributes, and must cause no invalidation.
         if let Some((false, is_our_change)) = known
-            && !self.outside.is_herald(caller)
+            && !self.is_notifier(caller)
         {
             // The kernel has an old size, and has checked old permissions.
-            if !is_our_change && !self.retries.includes(caller) {
-                return Err(self.ask_again(caller, ino));
+            if !is_our_change && !self.names.lock().is_retrying(caller) {
+                return Err(self.request_retry(caller, ino));
             }
-            self.expire_attributes(ino);
+            self.invalidate_attributes(ino);
         }
-        self.retries.finish(caller);
+        self.names.lock().finish_retry(caller);
         let is_writable = flags.0 & libc::O_ACCMODE != libc::O_RDONLY;
         let truncates = flags.0 & libc::O_TRUNC != 0;
         if truncates {
             self.truncate(caller, ino, (&file.fd, is_writable), 0, drop_set_id)?;
             file.stat = Stat::of(&file.fd)?;
-            self.own_change(ino, &file.stat);
+            self.record_own_change(ino, &file.stat);
         }
         let handle = self.add_handle(ino, file.fd, flags)?;
         if is_writable || truncates {
-            // They are trusted no longer: see `Nodes::attr_ttl`.
-            self.expire_attributes(ino);
+            // The kernel may no longer cache them, now that the file has a writer.
+            self.invalidate_attributes(ino);
         }
         Ok(self.choose_route(caller, &handle, &file.stat, file.path.name(), backing))
     }
@@ -96,25 +95,25 @@ impl Core {
         mode: Mode,
         flags: OpenFlags,
         backing: OpenBacking,
-    ) -> Result<(Entry, Opened)> {
+    ) -> Result<(EntryReply, OpenReply)> {
         let caller = creator.caller;
-        let dir = self.find(caller, parent, HANDLE)?;
+        let dir = self.find(caller, parent, PATH_ONLY)?;
         let asked = OFlags::from_bits_retain(flags.0 as u32) & (OFlags::EXCL | OFlags::TRUNC);
         let mut open_flags = backing_flags(flags) | OFlags::CREATE | asked;
-        // A file that has just appeared is one that the kernel has not checked a guest against.
-        if creator.is_guest() {
+        // A file that has just appeared is one that the kernel has not checked another user against.
+        if creator.is_other_user() {
             open_flags |= OFlags::EXCL;
         }
         let create = || fs::openat(&dir.fd, name, open_flags, creator.allowed(mode));
         let fd = match self.change_entry(caller, &dir, name, || creator.act(create)) {
             Err(Errno::EXIST | Errno::LOOP) if !asked.contains(OFlags::EXCL) => {
-                Err(self.ask_again(caller, parent))
+                Err(self.request_retry(caller, parent))
             }
             created => created,
         }?;
         let stat = Stat::of(&fd)?;
         if stat.identity.kind != FileType::RegularFile {
-            return Err(self.ask_again(caller, parent));
+            return Err(self.request_retry(caller, parent));
         }
         let entry = self.enter_with(&dir, name, || Ok(stat), false)?;
         self.open_created(caller, (entry, stat), fd, flags, name, backing)
@@ -128,29 +127,29 @@ impl Core {
         mode: Mode,
         flags: OpenFlags,
         backing: OpenBacking,
-    ) -> Result<(Entry, Opened)> {
-        let dir = self.find(creator.caller, parent, HANDLE)?;
+    ) -> Result<(EntryReply, OpenReply)> {
+        let dir = self.find(creator.caller, parent, PATH_ONLY)?;
         let open_flags = backing_flags(flags) | OFlags::TMPFILE;
         let fd = creator.act(|| fs::openat(&dir.fd, c".", open_flags, creator.allowed(mode)))?;
         let stat = Stat::of(&fd)?;
-        let mut nodes = self.nodes.lock();
-        let ino = nodes.insert(stat);
-        let entry = self.hand_out(&mut nodes, ino, stat);
-        drop(nodes);
+        let mut names = self.names.lock();
+        let ino = names.enter_nameless(stat);
+        let entry = EntryReply::new(&mut names, ino, stat);
+        drop(names);
         self.open_created(creator.caller, (entry, stat), fd, flags, b"", backing)
     }
 
     fn open_created(
         &self,
         caller: Caller,
-        (mut entry, stat): (Entry, Stat),
+        (mut entry, stat): (EntryReply, Stat),
         fd: OwnedFd,
         flags: OpenFlags,
         name: &[u8],
         backing: OpenBacking,
-    ) -> Result<(Entry, Opened)> {
+    ) -> Result<(EntryReply, OpenReply)> {
         let ino = entry.attr.ino;
-        self.own_change(ino, &stat);
+        self.record_own_change(ino, &stat);
         let handle = self.add_handle(ino, fd, flags)?;
         entry.attr_ttl = Duration::ZERO;
         // The kernel has no such inode yet, so nothing can be put into its cache.
@@ -163,12 +162,12 @@ impl Core {
 
     fn add_handle(&self, ino: INodeNo, fd: OwnedFd, flags: OpenFlags) -> Result<Arc<Handle>> {
         let access = backing_flags(flags) & OFlags::ACCMODE;
-        let mut nodes = self.nodes.lock();
-        let node = nodes.get_mut(ino).ok_or(Errno::STALE)?;
+        let mut names = self.names.lock();
+        let node = names.get_mut(ino).ok_or(Errno::STALE)?;
         let inode = node.open.upgrade().unwrap_or_default();
         node.open = Arc::downgrade(&inode);
         node.writers += u32::from(access != OFlags::RDONLY);
-        drop(nodes);
+        drop(names);
         let fd = Arc::new(fd);
         Ok(self
             .files
@@ -190,7 +189,7 @@ impl Core {
         stat: &Stat,
         name: &[u8],
         backing: OpenBacking,
-    ) -> Opened {
+    ) -> OpenReply {
         let writer = handle.is_writable().then(|| self.writers.describe(caller));
         let mut state = handle.inode.state.lock();
         let is_first = state.files.is_empty();
@@ -211,7 +210,7 @@ impl Core {
         }
 
         let mut flags = FopenFlags::empty();
-        // Closing needs a word with us only to drop locks and to credit writes.
+        // Closing needs a request only to drop locks and to credit writes.
         if !handle.is_writable() && state.locks.is_empty() {
             flags |= FopenFlags::FOPEN_NOFLUSH;
         }
@@ -222,7 +221,7 @@ impl Core {
             flags |= FopenFlags::FOPEN_DIRECT_IO;
         }
         let (fh, backing) = (handle.fh, state.backing.clone());
-        Opened { fh, flags, backing }
+        OpenReply { fh, flags, backing }
     }
 
     fn register(&self, file: BorrowedFd, backing: OpenBacking) -> Option<Arc<BackingId>> {
@@ -253,20 +252,20 @@ impl Core {
     pub(super) fn release(&self, fh: FileHandle) -> Result<()> {
         let handle = self.files.remove(fh)?;
         self.credit_unseen_writes(&handle);
-        let writers = self.nodes.lock().get_mut(handle.ino).map(|node| {
+        let writers = self.names.lock().get_mut(handle.ino).map(|node| {
             node.writers -= u32::from(handle.is_writable());
             node.writers
         });
         let mut state = handle.inode.state.lock();
         state.files.remove(&fh.0);
         state.cached_readers.retain(|reader| *reader != fh);
-        state.locks.drop_handle(&handle);
+        state.locks.drop_handle(handle.for_locks());
         if (state.files.is_empty() || writers == Some(0)) && state.writer.take().is_some() {
             self.report_open_writer(&state);
         }
         if state.files.is_empty() {
             *state = OpenState::default();
-            if let Some(node) = self.nodes.lock().get_mut(handle.ino) {
+            if let Some(node) = self.names.lock().get_mut(handle.ino) {
                 node.is_read_while_changing = false;
             }
         }
@@ -283,7 +282,7 @@ impl Core {
             && let Ok(stat) = Stat::of(&handle.fd)
             && std::mem::replace(credited, stat.stamp()) != stat.stamp()
         {
-            self.own_change(handle.ino, &stat);
+            self.record_own_change(handle.ino, &stat);
             self.credit_node(handle.ino, writer.clone());
         }
     }

@@ -14,11 +14,11 @@ use fuser::{FileHandle, FopenFlags};
 use rustix::fs::OFlags;
 use rustix::param::page_size;
 
-use super::Core;
 use super::caller::Caller;
-use super::data::read_with;
+use super::core::Core;
+use super::file_io::read_with;
 use super::handles::{Handle, OpenState};
-use super::nodes::Node;
+use super::names::Node;
 use super::stat::Stat;
 
 /// A file up to this size is put into the page cache as it is opened, which saves a round trip.
@@ -40,7 +40,7 @@ impl Core {
         state: &mut OpenState,
     ) -> FopenFlags {
         let stamp = stat.stamp();
-        let cached = (self.nodes.lock().get_mut(handle.ino)).and_then(|node| node.cached.take());
+        let cached = (self.names.lock().get_mut(handle.ino)).and_then(|node| node.cached.take());
         let is_current = cached.is_some_and(|cached| cached.0 == stamp);
         let is_at_rest = || is_current || self.is_at_rest(&handle.fd, stat);
         let is_cacheable = !handle.is_writable() && is_at_rest();
@@ -55,10 +55,10 @@ impl Core {
         if is_cacheable {
             self.record_cached(handle, stat);
         } else {
-            if let Some(node) = self.nodes.lock().get_mut(handle.ino) {
+            if let Some(node) = self.names.lock().get_mut(handle.ino) {
                 node.is_read_while_changing = true;
             }
-            self.expire_attributes(handle.ino);
+            self.invalidate_attributes(handle.ino);
         }
         // Filling a page waits for any read of it, so only a file's sole opener may do that.
         if is_current || (is_cacheable && state.files.len() == 1 && self.prefill(handle, stat)) {
@@ -68,7 +68,7 @@ impl Core {
     }
 
     fn record_cached(&self, handle: &Handle, stat: &Stat) {
-        if let Some(node) = self.nodes.lock().get_mut(handle.ino) {
+        if let Some(node) = self.names.lock().get_mut(handle.ino) {
             node.cached = Some((stat.stamp(), Instant::now()));
             node.is_read_while_changing = false;
         }
@@ -77,15 +77,15 @@ impl Core {
     /// Whether the last change is over, and any later one is sure to change the file's stamp. A
     /// store to a mapped page that is already dirty does not.
     fn is_at_rest(&self, file: &OwnedFd, stat: &Stat) -> bool {
-        stat.age() > WRITTEN_BACK
-            || (stat.is_settled() && !self.outside.announcing.is_locked() && has_no_writer(file))
+        let is_notifying = || self.change_notifier().is_some_and(|it| it.busy.is_locked());
+        stat.age() > WRITTEN_BACK || (stat.is_settled() && !is_notifying() && has_no_writer(file))
     }
 
     /// Replaces the cached content of a small file, if the kernel has its size right.
     fn prefill(&self, handle: &Handle, stat: &Stat) -> bool {
         let is_reported = |node: &Node| node.stat.stamp() == stat.stamp();
         if !(1..=PREFILLED).contains(&stat.size)
-            || !self.nodes.lock().get(handle.ino).is_some_and(is_reported)
+            || !self.names.lock().get(handle.ino).is_some_and(is_reported)
         {
             return false;
         }
@@ -112,7 +112,7 @@ impl Core {
             return None;
         }
         drop(state);
-        let cached = self.nodes.lock().get(handle.ino)?.cached;
+        let cached = self.names.lock().get(handle.ino)?.cached;
         let stamp = Stat::of(&handle.fd).ok()?.stamp();
         cached
             .is_none_or(|cached| cached.0 != stamp)
@@ -124,12 +124,14 @@ impl Core {
     ///
     /// This waits for reads, so no FUSE thread may call it.
     pub(super) fn refresh_pages(&self, handle: &Handle) {
-        self.outside.touch.wait();
+        if let Some(notifier) = self.change_notifier() {
+            notifier.wait_for_touch();
+        }
         let Ok(stat) = Stat::of(&handle.fd) else {
             return;
         };
         let is_at_rest = self.is_at_rest(&handle.fd, &stat);
-        self.expire_content(handle.ino);
+        self.invalidate_pages(handle.ino);
         // `fuse_notify_store` extends the file to the end of what is stored, even if that is empty.
         self.store(handle.ino, stat.size, &[]);
         if is_at_rest {
@@ -153,9 +155,9 @@ impl Core {
     ///
     /// This waits for reads, so no FUSE thread may call it.
     pub(super) fn without_pages<T>(&self, handle: &Handle, write: impl FnOnce() -> T) -> T {
-        self.expire_content(handle.ino);
+        self.invalidate_pages(handle.ino);
         let written = write();
-        self.expire_content(handle.ino);
+        self.invalidate_pages(handle.ino);
         written
     }
 
@@ -182,7 +184,7 @@ impl Core {
             return;
         }
         let mut truncated_by = handle.inode.truncated_by.lock();
-        if truncated_by.is_some_and(|tid| tid != caller.tid || tid == 0)
+        if truncated_by.is_some_and(|tid| tid != caller.tid || caller.is_anonymous())
             && Stat::of(&handle.fd).is_ok_and(|stat| offset >= stat.size)
         {
             // Many short sleeps give that thread its turn even if the whole machine stalls.

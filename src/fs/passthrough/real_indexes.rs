@@ -8,10 +8,12 @@ use rustix::fs::{self, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
 use super::caller::set_thread_umask;
-use super::{Core, INDEXES};
+use super::core::Core;
 use crate::RelPath;
 use crate::fs::indexes::Indexes;
 use crate::workspace::is_fleet_pi_database;
+
+pub const INDEXES: &[u8] = crate::workspace::INDEXES.as_bytes();
 
 fn path() -> RelPath {
     RelPath::root().join(INDEXES)
@@ -29,7 +31,7 @@ impl Core {
         if !stat.is_dir() {
             return Err(Errno::NOTDIR);
         }
-        self.nodes.lock().set_hidden(Indexes::ROOT, INDEXES, stat);
+        self.names.lock().enter_hidden(Indexes::ROOT, INDEXES, stat);
         Ok(Indexes::ROOT)
     }
 
@@ -47,9 +49,9 @@ impl Core {
 
     /// Whether the node lies in `indexes/`, and is not Fleet Pi's database.
     pub(super) fn is_protected(&self, ino: INodeNo) -> bool {
-        let nodes = self.nodes.lock();
-        nodes.ancestors(ino).any(|(dir, _)| dir == Indexes::ROOT)
-            && !nodes.path(ino).is_some_and(|path| is_database(&path))
+        let names = self.names.lock();
+        names.ancestors(ino).any(|(dir, _)| dir == Indexes::ROOT)
+            && !names.path(ino).is_some_and(|path| is_database(&path))
     }
 
     /// SQLite syncs the directory of a journal that it has made.

@@ -7,10 +7,10 @@ use fuser::{
 use rustix::fs::StatVfs;
 use rustix::io::Result;
 
-use super::attributes::Report;
+use super::attributes::AttrReply;
 use super::locks::Lock;
-use super::lookup::Entry;
-use super::open::Opened;
+use super::lookup::EntryReply;
+use super::open::OpenReply;
 use crate::fs::linger;
 
 /// No node's number is used again while the kernel knows it.
@@ -45,27 +45,27 @@ replies! {
     ReplyCopyFileRange: usize => |reply, count| reply.copied(count as u64);
     ReplyLseek: u64 => |reply, offset| reply.offset(offset);
     ReplyLock: Lock => |reply, lock| reply.locked(lock.start, lock.end, lock.kind, lock.pid);
-    ReplyAttr: Report => |reply, (attr, ttl)| reply.attr(&ttl, &attr);
-    ReplyEntry: Entry => entry;
-    ReplyOpen: Opened => opened;
-    ReplyCreate: (Entry, Opened) => created;
+    ReplyAttr: AttrReply => |reply, (attr, ttl)| reply.attr(&ttl, &attr);
+    ReplyEntry: EntryReply => entry;
+    ReplyOpen: OpenReply => opened;
+    ReplyCreate: (EntryReply, OpenReply) => created;
     ReplyXattr: (Vec<u8>, u32) => xattr;
     ReplyStatfs: StatVfs => statfs;
 }
 
-fn entry(reply: ReplyEntry, entry: Entry) {
+fn entry(reply: ReplyEntry, entry: EntryReply) {
     reply.entry_with_ttls(&entry.attr_ttl, &entry.entry_ttl, &entry.attr, GENERATION);
 }
 
-fn opened(reply: ReplyOpen, Opened { fh, flags, backing }: Opened) {
+fn opened(reply: ReplyOpen, OpenReply { fh, flags, backing }: OpenReply) {
     match backing {
         Some(backing) => reply.opened_passthrough(fh, flags, &backing),
         None => reply.opened(fh, flags),
     }
 }
 
-fn created(reply: ReplyCreate, (entry, Opened { fh, flags, backing }): (Entry, Opened)) {
-    let Entry {
+fn created(reply: ReplyCreate, (entry, OpenReply { fh, flags, backing }): (EntryReply, OpenReply)) {
+    let EntryReply {
         attr,
         attr_ttl,
         entry_ttl,

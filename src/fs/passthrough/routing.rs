@@ -9,8 +9,9 @@ use std::os::unix::ffi::OsStrExt;
 use fuser::{INodeNo, Request};
 use rustix::io::{Errno, Result};
 
+use super::filesystem::Passthrough;
 use super::names::Place;
-use super::{INDEXES, Passthrough};
+use super::real_indexes::INDEXES;
 use crate::workspace::is_fleet_pi_database;
 
 impl Passthrough {

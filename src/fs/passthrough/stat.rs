@@ -9,6 +9,9 @@ use parking_lot::RwLock;
 use rustix::fs::{self, AtFlags, Mode, OFlags, Statx, StatxFlags, StatxTimestamp};
 use rustix::io::Result;
 
+/// Opens a file only to refer to it, and a symlink as itself.
+pub const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW);
+
 /// Which file this is. Inode numbers are reused at once, so the birth time is part of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
@@ -56,6 +59,22 @@ impl Stat {
             stat.identity.born = None;
         }
         Ok(stat)
+    }
+
+    /// A file of a model's disk.
+    #[cfg(test)]
+    pub fn made_up(ino: u64, born: u64, kind: FileType) -> Self {
+        let born = Some(UNIX_EPOCH + Duration::from_secs(born));
+        Self {
+            identity: Identity {
+                dev: 1,
+                ino,
+                born,
+                kind,
+            },
+            nlink: 1,
+            ..Self::of(fs::CWD).unwrap()
+        }
     }
 
     pub fn is_dir(&self) -> bool {
@@ -149,7 +168,7 @@ fn is_on_overlay(dir: impl AsFd, name: &[u8], stat: &Statx) -> bool {
     if let Some(known) = BY_MOUNT.read().get(&mount) {
         return *known;
     }
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let flags = PATH_ONLY | OFlags::CLOEXEC;
     let filesystem = match name {
         b"" => fs::fstatfs(dir),
         _ => fs::openat(dir, name, flags, Mode::empty()).and_then(fs::fstatfs),

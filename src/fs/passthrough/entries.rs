@@ -4,16 +4,14 @@ use fuser::{FileType, INodeNo};
 use rustix::fs::{self, AtFlags, CWD, Mode, RenameFlags};
 use rustix::io::{Errno, Result};
 
-use super::Core;
 use super::caller::{Caller, Creator};
-use super::lookup::Entry;
-use super::resolve::{Found, HANDLE};
-use super::stat::{Stat, backing_kind};
+use super::core::Core;
+use super::handles::Resolved;
+use super::lookup::EntryReply;
+use super::names::Place;
+use super::stat::{PATH_ONLY, Stat, backing_kind};
 use crate::tree::proc_path;
 use crate::{RelPath, workspace};
-
-/// A name in a directory that the kernel knows.
-pub type Place<'a> = (INodeNo, &'a [u8]);
 
 /// Anything that can be created without being opened.
 pub enum New<'a> {
@@ -23,8 +21,13 @@ pub enum New<'a> {
 }
 
 impl Core {
-    pub(super) fn make(&self, creator: Creator, (parent, name): Place, new: New) -> Result<Entry> {
-        let dir = self.find(creator.caller, parent, HANDLE)?;
+    pub(super) fn make(
+        &self,
+        creator: Creator,
+        (parent, name): Place,
+        new: New,
+    ) -> Result<EntryReply> {
+        let dir = self.find(creator.caller, parent, PATH_ONLY)?;
         if matches!(new, New::Dir(_)) {
             self.check_new_dir(&dir.path.join(name))?;
         }
@@ -38,7 +41,7 @@ impl Core {
         };
         self.change_entry(creator.caller, &dir, name, || creator.act(make))?;
         let entry = self.enter(&dir, name)?;
-        self.own_last_report(entry.attr.ino);
+        self.record_report_as_own(entry.attr.ino);
         Ok(entry)
     }
 
@@ -47,9 +50,9 @@ impl Core {
         caller: Caller,
         ino: INodeNo,
         (parent, name): Place,
-    ) -> Result<Entry> {
+    ) -> Result<EntryReply> {
         let file = self.find_even_unlinked(caller, ino)?;
-        let dir = self.find(caller, parent, HANDLE)?;
+        let dir = self.find(caller, parent, PATH_ONLY)?;
         let renaming = self.renaming.read();
         let link = || {
             fs::linkat(
@@ -62,14 +65,11 @@ impl Core {
         };
         self.change_entry(caller, &dir, name, link)?;
         let stat = Stat::of(&file)?;
-        let mut nodes = self.nodes.lock();
-        if nodes.child(parent, name) != Some(ino) {
-            nodes.displace(parent, name);
-            nodes.attach(ino, parent, name);
-        }
-        let entry = self.hand_out(&mut nodes, ino, stat);
-        drop((nodes, renaming));
-        self.own_last_report(ino);
+        let mut names = self.names.lock();
+        names.link(ino, (parent, name));
+        let entry = EntryReply::new(&mut names, ino, stat);
+        drop((names, renaming));
+        self.record_report_as_own(ino);
         Ok(entry)
     }
 
@@ -80,13 +80,13 @@ impl Core {
         (parent, name): Place,
         flags: AtFlags,
     ) -> Result<()> {
-        let dir = self.find(caller, parent, HANDLE)?;
+        let dir = self.find(caller, parent, PATH_ONLY)?;
         if flags == AtFlags::REMOVEDIR {
             self.check_not_required(&dir.path.join(name))?;
         }
         let _renaming = self.renaming.read();
         self.change_entry(caller, &dir, name, || fs::unlinkat(&dir.fd, name, flags))?;
-        self.nodes.lock().unlink(parent, name);
+        self.names.lock().unlink((parent, name));
         Ok(())
     }
 
@@ -97,8 +97,8 @@ impl Core {
         to: Place,
         flags: RenameFlags,
     ) -> Result<()> {
-        let old_dir = self.find(caller, from.0, HANDLE)?;
-        let other_dir = (to.0 != from.0).then(|| self.find(caller, to.0, HANDLE));
+        let old_dir = self.find(caller, from.0, PATH_ONLY)?;
+        let other_dir = (to.0 != from.0).then(|| self.find(caller, to.0, PATH_ONLY));
         let other_dir = other_dir.transpose()?;
         let new_dir = other_dir.as_ref().unwrap_or(&old_dir);
         let ends = [(&old_dir, from.1), (new_dir, to.1)];
@@ -113,17 +113,17 @@ impl Core {
         self.change_entry(caller, &old_dir, from.1, || {
             self.change_entry(caller, new_dir, to.1, rename)
         })?;
-        self.nodes.lock().rename(from, to, exchange);
+        self.names.lock().rename(from, to, exchange);
         drop(renaming);
         for (dir, name) in ends {
-            let moved = self.nodes.lock().child(dir.ino, name);
+            let moved = self.names.lock().child(dir.ino, name);
             if let Some(ino) = moved
                 && let Ok(stat) = Stat::at(&dir.fd, name)
             {
-                self.own_change(ino, &stat);
+                self.record_own_change(ino, &stat);
                 // It has lost its watches, and the event may have come before the table knew.
                 if stat.is_dir() {
-                    self.outside.look_again(dir.path.join(name));
+                    self.rescan_later(dir.path.join(name));
                 }
             }
         }
@@ -134,30 +134,17 @@ impl Core {
     pub(super) fn change_entry<T>(
         &self,
         caller: Caller,
-        dir: &Found,
+        dir: &Resolved,
         name: &[u8],
         change: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let path = dir.path.join(name);
         let result = self.credited(Some(&path), Some(self.writers.describe(caller)), change)?;
-        self.retries.finish(caller);
+        self.names.lock().finish_retry(caller);
         if let Ok(stat) = Stat::of(&dir.fd) {
-            self.own_change(dir.ino, &stat);
+            self.record_own_change(dir.ino, &stat);
         }
         Ok(result)
-    }
-
-    /// Notes a state that came about through the mount, so that its inotify events are skipped.
-    pub(super) fn own_change(&self, ino: INodeNo, stat: &Stat) {
-        if let Some(node) = self.nodes.lock().get_mut(ino) {
-            node.own = stat.stamp();
-        }
-    }
-
-    pub(super) fn own_last_report(&self, ino: INodeNo) {
-        if let Some(node) = self.nodes.lock().get_mut(ino) {
-            node.own = node.stat.stamp();
-        }
     }
 
     /// Under `--strict`, the top level has only the contract's directories and dot-directories.
@@ -173,9 +160,10 @@ impl Core {
         refuse_if(self.options.strict && workspace::is_required_dir(path))
     }
 
-    fn check_move(&self, from: (&Found, &[u8]), to: (&Found, &[u8])) -> Result<()> {
-        let is_dir =
-            |(dir, name): (&Found, &[u8])| Stat::at(&dir.fd, name).is_ok_and(|stat| stat.is_dir());
+    fn check_move(&self, from: (&Resolved, &[u8]), to: (&Resolved, &[u8])) -> Result<()> {
+        let is_dir = |(dir, name): (&Resolved, &[u8])| {
+            Stat::at(&dir.fd, name).is_ok_and(|stat| stat.is_dir())
+        };
         if !self.options.strict || !is_dir(from) {
             return Ok(());
         }

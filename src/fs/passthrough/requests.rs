@@ -17,12 +17,14 @@ use rustix::fs::{self, AtFlags};
 use rustix::io::Errno;
 
 use super::caller::Creator;
-use super::data::sync;
-use super::locks::{Lock, LockRequest};
-use super::names::New;
+use super::core::Core;
+use super::entries::New;
+use super::file_io::sync;
+use super::filesystem::Passthrough;
+use super::locking::LockRequest;
+use super::locks::Lock;
 use super::open::OpenBacking;
 use super::reply::Reply;
-use super::{Core, Passthrough};
 
 type Labels<'a> = [SecurityContext<'a>];
 
@@ -32,7 +34,9 @@ impl Filesystem for Passthrough {
     }
 
     fn destroy(&self) {
-        self.core.outside.close();
+        if let Some(watcher) = &self.core.watcher {
+            watcher.close();
+        }
     }
 
     fn interrupt(&self, request: &Request, id: RequestId) -> Result<(), fuser::Errno> {
@@ -56,7 +60,7 @@ impl Filesystem for Passthrough {
     fn forget(&self, request: &Request, ino: INodeNo, lookups: u64) {
         match self.is_virtual(ino) {
             true => self.indexes.forget(request, ino, lookups),
-            false => self.core.nodes.lock().forget(ino, lookups),
+            false => self.core.names.lock().forget(ino, lookups),
         }
     }
 
@@ -129,7 +133,7 @@ impl Filesystem for Passthrough {
         }
         let caller = request.into();
         match fh.and_then(|fh| self.core.reader_to_refresh(fh)) {
-            Some(reader) => self.slowly(request, reply, move |core| {
+            Some(reader) => self.answer_on_worker(request, reply, move |core| {
                 core.refresh_pages(&reader);
                 core.getattr(caller, ino)
             }),
@@ -184,7 +188,7 @@ impl Filesystem for Passthrough {
     }
 
     fn syncfs(&self, request: &Request, _: INodeNo, reply: ReplyEmpty) {
-        self.slowly(request, reply, |core| core.syncfs());
+        self.answer_on_worker(request, reply, |core| core.syncfs());
     }
 
     fn mknod(
@@ -403,7 +407,7 @@ impl Filesystem for Passthrough {
             return reply.send(write(&self.core, data));
         };
         let data = data.to_vec();
-        self.slowly(request, reply, move |core| {
+        self.answer_on_worker(request, reply, move |core| {
             core.without_pages(&writer, || write(core, &data))
         });
     }
@@ -419,7 +423,7 @@ impl Filesystem for Passthrough {
         if self.is_virtual(ino) {
             return reply.ok();
         }
-        self.slowly(request, reply, move |core| {
+        self.answer_on_worker(request, reply, move |core| {
             sync(&core.files.get(fh)?.fd, only_data)
         });
     }
@@ -472,7 +476,7 @@ impl Filesystem for Passthrough {
             return reply.error(fuser::Errno::EXDEV);
         }
         let caller = request.into();
-        self.slowly(request, reply, move |core| {
+        self.answer_on_worker(request, reply, move |core| {
             core.copy(caller, (from, start), (to, offset), length)
         });
     }
@@ -578,11 +582,11 @@ impl Filesystem for Passthrough {
         reply: ReplyEmpty,
     ) {
         if self.indexes.is_root(ino) {
-            self.slowly(request, reply, |core| core.sync_real_indexes());
+            self.answer_on_worker(request, reply, |core| core.sync_real_indexes());
         } else if self.is_virtual(ino) {
             reply.ok();
         } else {
-            self.slowly(request, reply, move |core| core.fsyncdir(fh, only_data));
+            self.answer_on_worker(request, reply, move |core| core.fsyncdir(fh, only_data));
         }
     }
 
