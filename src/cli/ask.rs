@@ -12,7 +12,7 @@ use crate::engine::Activity;
 use crate::query::Question;
 use crate::render::{Format, Outcome, Style};
 use crate::tick::ticking;
-use crate::{Cancel, Error, Hasher, Request, Result, dirs, service};
+use crate::{Cancel, Error, ErrorKind, Hasher, Request, Result, dirs, service};
 
 /// An answer beyond this size waits in an unlinked file.
 const IN_MEMORY: usize = 16 << 20;
@@ -76,6 +76,9 @@ fn answer(
 
 /// Other commands wait for the indexes, so they are closed before a pager can hold us up.
 fn answer_here(targets: &[Target], request: &Request) -> Result<(SpooledTempFile, Outcome)> {
+    if let Question::Index { rebuild } = request.question {
+        require_own_index(&targets[0], rebuild)?;
+    }
     let engines = service::engines_for(targets, |_| None)?;
     let mut answer = SpooledTempFile::new_in(IN_MEMORY, dirs::spill()?);
     let outcome = with_progress(
@@ -85,6 +88,19 @@ fn answer_here(targets: &[Target], request: &Request) -> Result<(SpooledTempFile
     engines.iter().for_each(|engine| engine.close());
     answer.rewind()?;
     Ok((answer, outcome))
+}
+
+/// Fails where a command that is meant to change the index would change only a private copy.
+fn require_own_index(target: &Target, rebuild: bool) -> Result<()> {
+    if !dirs::is_cache_writable() {
+        let cache = dirs::cache()?;
+        return Err(Error::other(format!("cannot write in {}; set XDG_CACHE_HOME", cache.display())));
+    }
+    if rebuild && service::is_served(&target.address()?) {
+        let message = "the process that has the index does not answer; resume or unmount it";
+        return Err(Error::new(ErrorKind::Busy, message));
+    }
+    Ok(())
 }
 
 /// Remembers what was written, in case a server stops halfway and the answer is made again.

@@ -54,8 +54,8 @@ const MULTI_CALL: [&str; 3] = ["busybox", "coreutils", "toybox"];
 pub enum Listing {
     /// The real files.
     Real,
-    /// Also the virtual names that need no index, so that a walk neither waits nor fails.
-    WithoutIndex,
+    /// Also the virtual names that hold no answer, so that a walk never needs the index.
+    WithoutAnswers,
     /// Every name that shows a newcomer the way.
     Everything,
 }
@@ -109,7 +109,7 @@ impl Program {
         } else if LISTERS.contains(&self.name.as_str()) && !self.has_option("R", &["--recursive"]) {
             Listing::Everything
         } else {
-            Listing::WithoutIndex
+            Listing::WithoutAnswers
         }
     }
 
@@ -165,9 +165,9 @@ mod tests {
             ("/bin/busybox rm -rf a", Listing::Real),
             ("find . -name x -delete", Listing::Real),
             ("", Listing::Real),
-            ("rm --force -- -r", Listing::WithoutIndex),
-            ("find . -print", Listing::WithoutIndex),
-            ("ls -lR", Listing::WithoutIndex),
+            ("rm --force -- -r", Listing::WithoutAnswers),
+            ("find . -print", Listing::WithoutAnswers),
+            ("ls -lR", Listing::WithoutAnswers),
             ("ls -lr", Listing::Everything),
             ("-bash", Listing::Everything),
         ] {

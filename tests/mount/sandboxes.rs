@@ -26,6 +26,7 @@ const BOXED: &str = r#"
 fn commands_answer_freshly_in_a_sandbox_with_or_without_an_index() {
     if let Some(workspace) = Workspace::sample() {
         let script = "finds aardvark; workfs index -C ws; finds dugong; finds zebra
+            refused 'cannot write' boxed workfs index -C ws
             boxed workfs ask -C ws zebra | grep new.md
             boxed workfs log -C ws | grep new.md";
         workspace.run_in_namespace(&format!("{BOXED}{script}"));
@@ -63,6 +64,8 @@ fn a_stopped_daemon_holds_up_no_command() {
         same "$(workfs search -l -C "$ROOT" quokka)" "${ROOT#"$PWD"/}/new.md"
         workfs about -C ws new.md | grep new.md
         workfs health ws
+        workfs log -C ws | grep new.md
+        refused 'does not answer' workfs index --rebuild -C ws
         same "$(ls "$XDG_CACHE_HOME/workfs" | wc -l)" 1"#,
     );
 }

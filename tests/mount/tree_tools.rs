@@ -80,6 +80,8 @@ fn copies_hold_the_real_indexes_and_no_answers() {
         rsync -a --delete "$ROOT/" by-rsync
         mkdir by-tar && tar -cC "$ROOT" . | tar -xC by-tar
         for copy in by-*; do diff -r before $copy; done
+        (cd "$ROOT" && find . -type f -exec cp --parents -t "$OLDPWD/by-cp" {} +)
+        same "$(find by-cp/indexes -type f -printf '%f\n' | LC_ALL=C sort | xargs)" '.ignore README.md real.txt'
         cp -a before/. "$ROOT"
         tar -cC before . | tar -xC "$ROOT"
         rsync -a before/ "$ROOT"

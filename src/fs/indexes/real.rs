@@ -11,8 +11,9 @@ use crate::{Cancel, RelPath, Result};
 /// Virtual files that a real file of the same name replaces.
 const REPLACEABLE: [&[u8]; 2] = [b".ignore", b"README.md"];
 
-/// Listed only for people, since looking at its files needs the index.
-const VIEWS: &[u8] = b"views";
+/// Listed only for people. A walk would wait for the index in `views/`, and a copy would keep these
+/// answers for ever.
+const ANSWERS: [&[u8]; 3] = [b"health.json", b"status.json", b"views"];
 
 /// `git clean` fails on an empty directory that it cannot remove, but skips one that holds a `.git`
 /// file which it cannot open (`is_nonbare_repository_dir` in git's `setup.c`).
@@ -55,7 +56,7 @@ impl Core {
         let listing = program.listing();
         if listing != Listing::Real {
             let mut entries = self.projection.list(&RelPath::root(), cancel)?;
-            entries.retain(|(name, _)| listing == Listing::Everything || name != VIEWS);
+            entries.retain(|(name, _)| listing == Listing::Everything || !ANSWERS.contains(&&name[..]));
             return Ok(entries);
         }
         let mut entries = list_real(&self.source)?;
