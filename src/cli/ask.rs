@@ -94,7 +94,10 @@ fn answer_here(targets: &[Target], request: &Request) -> Result<(SpooledTempFile
 fn require_own_index(target: &Target, rebuild: bool) -> Result<()> {
     if !dirs::is_cache_writable() {
         let cache = dirs::cache()?;
-        return Err(Error::other(format!("cannot write in {}; set XDG_CACHE_HOME", cache.display())));
+        return Err(Error::other(format!(
+            "cannot write in {}; set XDG_CACHE_HOME",
+            cache.display()
+        )));
     }
     if rebuild && service::is_served(&target.address()?) {
         let message = "the process that has the index does not answer; resume or unmount it";

@@ -4,13 +4,13 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -126,7 +126,8 @@ impl Client {
 
     /// Waits for mounts that are being made, whose sockets come last. `None` if there is no socket.
     pub fn connect_when_started(mount: &Mount) -> Result<Option<Self>> {
-        lock_mounts()?;
+        // A sandbox may refuse the lock, and then refuses the socket too.
+        let _ = lock_mounts();
         match Self::connect(mount) {
             Ok(client) => Ok(Some(client)),
             Err(_) if mount.current()?.is_some() => Ok(None),
@@ -138,7 +139,7 @@ impl Client {
     /// killed, and this times out.
     pub fn unmount(mut self, force: bool) -> Result<()> {
         let timeout = force.then_some(TIMEOUT);
-        self.follow_daemon()?;
+        self.follow_daemon();
         self.stream.set_read_timeout(timeout)?;
         let outcome = self.call(&Call::Unmount { force });
         let outcome = self.or_exit(outcome, timeout);
@@ -152,7 +153,7 @@ impl Client {
 
     /// Keeps a temporary mount for as long as this connection lasts.
     pub fn hold(mut self) -> Result<Self> {
-        self.follow_daemon()?;
+        self.follow_daemon();
         match self.call(&Call::Hold) {
             Ok(()) => Ok(self),
             // It is ending, and its source is free once it has.
@@ -166,10 +167,8 @@ impl Client {
         self.or_exit(socket::receive(&self.stream, &mut io::sink()), None)
     }
 
-    fn follow_daemon(&mut self) -> Result<()> {
-        let pid = rustix::net::sockopt::socket_peercred(&self.stream)?.pid;
-        self.daemon = pidfd_open(pid, PidfdFlags::empty()).ok();
-        Ok(())
+    fn follow_daemon(&mut self) {
+        self.daemon = peer(&self.stream).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
     }
 
     /// Passes on the daemon's answer. If it hung up instead, waits for it to exit.
@@ -197,4 +196,27 @@ impl Client {
         socket::send(&self.stream, call)?;
         socket::receive(&self.stream, &mut io::sink())
     }
+}
+
+/// The process at the other end. `None` if it is outside our PID namespace: the kernel then gives
+/// pid 0, which rustix's `socket_peercred` cannot hold.
+fn peer(stream: &UnixStream) -> Option<Pid> {
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: 0,
+        gid: 0,
+    };
+    let mut size = size_of_val(&peer) as libc::socklen_t;
+    let (socket, value) = (stream.as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: `value` points to a `ucred` of `size` bytes. A failure leaves it as it is.
+    unsafe {
+        libc::getsockopt(
+            socket,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            value,
+            &mut size,
+        )
+    };
+    Pid::from_raw(peer.pid)
 }

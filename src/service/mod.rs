@@ -21,7 +21,7 @@ pub use client::{ask, is_served, progress, take_over};
 pub use selection::{Selection, find_path};
 pub use server::{Role, Server};
 pub use target::{Address, Target, resolved};
-pub use through_mount::REQUESTS;
+pub use through_mount::{REQUESTS, index_status};
 
 use crate::engine::{Engine, Mode};
 use crate::render::Outcome;

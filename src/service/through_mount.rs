@@ -5,9 +5,9 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::Write;
+use std::io::{BufReader, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread;
 
 use base64_simd::URL_SAFE_NO_PAD;
@@ -16,6 +16,7 @@ use crossbeam_channel::RecvTimeoutError;
 use super::client::SILENCE;
 use super::socket::{self, Reply};
 use super::{Query, Server};
+use crate::engine::Status;
 use crate::mounts::Mount;
 use crate::render::Outcome;
 use crate::workspace::INDEXES;
@@ -24,7 +25,7 @@ use crate::{Cancel, Error, RelPath, Result};
 /// The directory of requests in `indexes/`. It is not listed.
 pub const REQUESTS: &str = ".requests";
 
-/// Base64 has no dot, so no part of a query can have this name.
+/// No part of a query can have this name, as base64 has no dot.
 const REPLY: &str = ".reply";
 
 /// Gives `None` if the daemon cannot or may not answer this way.
@@ -33,20 +34,31 @@ pub(super) fn ask(mount: &Mount, query: &Query, out: &mut dyn Write) -> Result<O
         return Ok(None);
     }
     let encoded = URL_SAFE_NO_PAD.encode_to_string(serde_json::to_vec(query)?);
-    let mut path = mount.root.join(INDEXES).join(REQUESTS);
+    let mut path = PathBuf::from(REQUESTS);
     let names = encoded.as_bytes().chunks(libc::NAME_MAX as usize);
     path.extend(names.map(OsStr::from_bytes));
     path.push(REPLY);
-    let point = mount.point.clone();
+    open(mount, &path).map_or(Ok(None), |reply| socket::receive(reply, out))
+}
 
+/// What `indexes/status.json` of `mount` holds, unless its daemon is stopped or gone.
+pub fn index_status(mount: &Mount) -> Option<Status> {
+    let file = open(mount, Path::new("status.json"))?;
+    serde_json::from_reader(BufReader::new(file)).ok()
+}
+
+/// Opens `path` in the `indexes/` of `mount`, and waits only for as long as the daemon runs.
+fn open(mount: &Mount, path: &Path) -> Option<File> {
+    let path = mount.root.join(INDEXES).join(path);
     // A stopped daemon blocks whoever touches its mount, so other threads do that.
     let (send, opened) = crossbeam_channel::bounded(1);
-    thread::Builder::new().spawn(move || send.send(File::open(path)))?;
+    thread::Builder::new()
+        .spawn(move || send.send(File::open(path)))
+        .ok()?;
     loop {
         match opened.recv_timeout(SILENCE / 4) {
-            Ok(Ok(reply)) => return socket::receive(reply, out),
-            Err(RecvTimeoutError::Timeout) if is_running(point.clone()) => {}
-            _ => return Ok(None),
+            Err(RecvTimeoutError::Timeout) if is_running(mount.point.clone()) => {}
+            ended => return ended.ok()?.ok(),
         }
     }
 }

@@ -54,6 +54,29 @@ fn a_command_in_a_sandbox_asks_through_the_mount() {
 }
 
 #[test]
+fn status_and_shell_work_where_sockets_are_refused() {
+    when_mounted(
+        r#"cat "$ROOT/indexes/hits/retry.txt"
+        refusing() { strace -fqq -o /dev/null -e trace=socket -e inject=socket:error=EPERM "$@"; }
+        same "$(refusing workfs status --json | jq -r ".[] | select(.source == \"$PWD/ws\").state")" ready
+        refusing workfs shell ws -- grep decisions indexes/hits/retry.txt"#,
+    );
+}
+
+#[test]
+fn a_process_in_another_pid_namespace_shares_and_ends_a_mount() {
+    for workspace in Workspace::in_both_modes(Workspace::sample) {
+        workspace.run_in_namespace(
+            r#"workfs mount $MOUNT
+            inner() { unshare --pid --fork --mount-proc "$@"; }
+            inner workfs shell ws -- ls indexes | grep -x views
+            unshare --pid --fork workfs unmount ws
+            is_unmounted"#,
+        );
+    }
+}
+
+#[test]
 fn a_stopped_daemon_holds_up_no_command() {
     when_mounted(
         r#"cat "$ROOT/indexes/hits/retry.txt"

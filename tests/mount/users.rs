@@ -2,6 +2,7 @@
 
 use crate::common::{WORKFS, skip};
 use crate::fixture::{Workspace, unmounting};
+use crate::tree_tools::GIT_SCENARIO;
 
 /// In a mount namespace of its own, gives everyone a FUSE device and the binary.
 const SETUP: &str = r#"
@@ -41,6 +42,15 @@ fn an_ordinary_user_mounts_searches_and_unmounts() {
         same "$(findmnt -rno TARGET -t fuse.workfs | grep -F "$PWD" || true)" ''
         nobody workfs shell ws -- cat indexes/hits/quokka.txt"#,
     );
+}
+
+#[test]
+fn an_ordinary_user_works_with_git_in_a_mount() {
+    as_root(&format!(
+        "chown 65534 . && chown -R 65534:65534 ws
+        export -f same refused
+        tracked=yes nobody bash -euo pipefail <<'END'\n{GIT_SCENARIO}\nEND"
+    ));
 }
 
 #[test]

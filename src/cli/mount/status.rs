@@ -12,6 +12,7 @@ use crate::daemon::{self, MountStatus};
 use crate::engine::{IndexState, MeaningStatus, Status};
 use crate::escape::Escaped;
 use crate::mounts::{self, Mount};
+use crate::service;
 use crate::{ErrorKind, Result};
 
 const HEADING: Style = AnsiColor::Magenta.on_default().bold();
@@ -57,6 +58,14 @@ impl MountRow {
                 mount.is_dead().then_some(())?;
                 let error = "its daemon is gone; `workfs mount` or `workfs unmount` clears it";
                 ("dead".into(), None, Some(error.into()))
+            }
+            // A sandbox refuses the socket.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Os(libc::EPERM | libc::EACCES))
+                    && let Some(index) = service::index_status(mount) =>
+            {
+                let error = format!("the rest needs its socket: {error}");
+                (index.state.to_string(), None, Some(error))
             }
             Err(error) => ("unreachable".into(), None, Some(error.to_string())),
         };

@@ -56,7 +56,9 @@ impl Core {
         let listing = program.listing();
         if listing != Listing::Real {
             let mut entries = self.projection.list(&RelPath::root(), cancel)?;
-            entries.retain(|(name, _)| listing == Listing::Everything || !ANSWERS.contains(&&name[..]));
+            entries.retain(|(name, _)| {
+                listing == Listing::Everything || !ANSWERS.contains(&&name[..])
+            });
             return Ok(entries);
         }
         let mut entries = list_real(&self.source)?;
