@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use bstr::ByteSlice;
 use frostem::Algorithm;
 use rustc_hash::{FxHashMap, FxHashSet};
+use unicode_normalization::UnicodeNormalization;
 
 use super::words;
 
@@ -111,14 +112,14 @@ static RULES: [Rules; Language::COUNT] = {
     ]
 };
 
-/// The languages of each folded stop word.
+/// The languages of each stop word, in the form of [`Language::normal_form`].
 static STOP_WORDS: LazyLock<FxHashMap<String, Languages>> = LazyLock::new(|| {
     let mut stop_words = FxHashMap::<_, Languages>::default();
     for line in include_str!("stop_words.txt").lines() {
         let (code, list) = line.split_once(' ').unwrap_or_default();
         for language in Language::all().filter(|language| language.rules().code == code) {
             for word in list.split(' ') {
-                let languages = stop_words.entry(words::fold(word.as_bytes())).or_default();
+                let languages = stop_words.entry(language.normal_form(word.as_bytes())).or_default();
                 *languages = *languages | language.into();
             }
         }
@@ -196,9 +197,18 @@ impl Language {
         candidates.find(is_written_so).unwrap_or(Self::ENGLISH)
     }
 
-    /// Whether a folded word says nothing about the subject of a question.
-    pub fn is_stop_word(self, word: &str) -> bool {
-        STOP_WORDS.get(word).is_some_and(|its| its.contains(self))
+    /// Whether a word, as it is written, says nothing about the subject of a question.
+    pub fn is_stop_word(self, word: &[u8]) -> bool {
+        (STOP_WORDS.get(&self.normal_form(word))).is_some_and(|its| its.contains(self))
+    }
+
+    /// The form in which words are told apart. Folding would drop the tones of Vietnamese, without
+    /// which many of its short syllables are the same.
+    pub(super) fn normal_form(self, word: &[u8]) -> String {
+        match self {
+            Self::VIETNAMESE => word.chars().flat_map(char::to_lowercase).nfc().collect(),
+            _ => words::fold(word),
+        }
     }
 }
 
@@ -250,7 +260,7 @@ impl FromIterator<Language> for Languages {
 #[derive(Default)]
 struct Votes {
     shares: [f32; Language::COUNT],
-    /// How many words speak for each language, and twice if they are not ASCII.
+    /// How many words speak for each language. A short ASCII word counts once, and any other twice.
     witnesses: [u32; Language::COUNT],
     words: u32,
 }
@@ -278,7 +288,7 @@ impl Votes {
             };
             for language in voted.iter() {
                 votes.shares[language.number()] += vote / voted.0.count_ones() as f32;
-                votes.witnesses[language.number()] += if word.is_ascii() { 1 } else { 2 };
+                votes.witnesses[language.number()] += if word.is_ascii() && word.len() < 4 { 1 } else { 2 };
             }
         };
         for stretch in text
@@ -295,7 +305,7 @@ impl Votes {
         votes
     }
 
-    /// One ASCII word proves no other language than English: `die` and `os` may be names in code.
+    /// One short word proves no other language than English: `die` and `os` may be names in code.
     fn winner(&self) -> Option<Language> {
         let share = |language: Language| self.shares[language.number()];
         let best = Language::all().reduce(|best, next| {
@@ -312,10 +322,11 @@ impl Votes {
 
 /// The languages that `word` is a sign of.
 fn speaks_for(word: &[u8], folded: &str) -> Languages {
-    let by_stop_word = STOP_WORDS.get(folded).copied().unwrap_or_default();
+    let stopping = |form: &str| STOP_WORDS.get(form).copied().unwrap_or_default();
     if word.is_ascii() {
-        return by_stop_word;
+        return stopping(folded);
     }
+    let by_stop_word = stopping(folded) | stopping(&word.to_str_lossy());
     let script = Script::of(folded);
     // A name keeps its letters in any language.
     if script == Script::Latin && by_stop_word.0 == 0 && word.chars().any(char::is_uppercase) {

@@ -5,12 +5,9 @@
 
 use std::borrow::Cow;
 
-use bstr::ByteSlice;
 use frostem::Stemmer;
-use unicode_normalization::UnicodeNormalization;
 
 use super::language::{Language, Script};
-use super::words;
 
 /// Starts the term of an n-gram. No word is within one typo of such a term.
 const GRAM_MARK: &str = "##";
@@ -65,24 +62,23 @@ impl Language {
 
     /// The terms for the n-grams of `word`, as it is written.
     pub fn grams(self, word: &[u8]) -> Vec<String> {
-        let (folded, script) = (words::fold(word), self.rules().script);
-        if Script::of(&folded) != script || !self.has_grams() {
+        let (form, script) = (self.normal_form(word), self.rules().script);
+        if Script::of(&form) != script || !self.has_grams() || self.is_stop_word(word) {
             return Vec::new();
         }
-        let term = |letters: &[char]| GRAM_MARK.chars().chain(letters.iter().copied()).collect();
         let letters: Vec<char> = match self {
-            // Its syllables are short, and folding drops the tones that tell them apart.
-            Self::VIETNAMESE => word.chars().flat_map(char::to_lowercase).nfc().collect(),
-            Self::ARABIC => arabic_stem(&folded).chars().collect(),
-            _ => folded.chars().collect(),
+            Self::ARABIC => arabic_stem(&form).chars().collect(),
+            _ => form.chars().collect(),
         };
         let length = match script {
+            // The whole syllable, with the tone that its own term lacks.
             _ if self == Self::VIETNAMESE => letters.len(),
             // These write few vowels as letters of their own.
             Script::Arabic | Script::Hebrew | Script::Devanagari => 3,
             _ => 4,
         };
-        if letters.len() > MAX_GRAM_WORD || self.is_stop_word(&folded) {
+        let term = |letters: &[char]| GRAM_MARK.chars().chain(letters.iter().copied()).collect();
+        if letters.len() > MAX_GRAM_WORD {
             return Vec::new();
         }
         letters.windows(length).map(term).collect()

@@ -71,8 +71,8 @@ impl Word {
         let is_part = |word: &Self| {
             word.matching == Matching::Inflections && (run.len() == 1 || word.is_unspaced())
         };
-        let text: String = run.iter().map(|word| &word.surface[..]).collect();
-        run.iter().all(is_part) && language.for_word(&text).is_stop_word(&text)
+        let text: String = run.iter().map(|word| &word.typed[..]).collect();
+        run.iter().all(is_part) && run[0].language(language).is_stop_word(text.as_bytes())
     }
 
     /// Each spaced word, each stop word of unspaced text, and each stretch between those.
@@ -102,10 +102,13 @@ impl Word {
         grams.into_iter().map(exact).collect()
     }
 
-    /// Every word that shares its first `letters`, if it has that many.
-    pub fn prefix(&self, letters: usize) -> Option<Self> {
+    /// Every word that shares its first `letters`, or itself if it is shorter.
+    pub fn root(&self, letters: usize) -> Self {
         let prefix: String = self.surface.chars().take(letters).collect();
-        (prefix.chars().count() == letters).then(|| Self::term(prefix, Matching::Prefix))
+        if prefix.chars().count() < letters {
+            return self.clone();
+        }
+        Self::term(prefix, Matching::Prefix)
     }
 
     /// The word stands for all that any of these finds. English inflections always count, since
