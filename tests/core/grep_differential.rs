@@ -42,7 +42,7 @@ const BITS: &[&str] = &[
 ];
 
 const REPEATS: &[&str] = &[
-    "?", "?", "*", "+", "+", "{0}", "{2}", "{0,2}", "{1,3}", "{4,}", "{5}", "??", "*?", "+?",
+    "?", "?", "*", "+", "+", "{0}", "{2}", "{0,2}", "{1,3}", "{4,}", "{5}", "{9}", "??", "*?", "+?",
 ];
 
 fn file() -> impl Strategy<Value = Vec<u8>> {
@@ -69,6 +69,8 @@ fn pattern() -> impl Strategy<Value = String> {
         r"\d",
         "[^o]",
         "[a-c]",
+        "[A-Z]",
+        r"\W",
         "[éσk]",
         r"\b",
         "^",
@@ -131,7 +133,13 @@ fn grep_finds_what_a_plain_scan_finds() {
     for (number, file) in FILES.iter().enumerate() {
         fixture.write(format!("{number:03}"), file);
     }
-    proptest!(seeded(400), |(pattern in pattern(), ignore_case: bool, word in prop::bool::weighted(0.1))| {
+    let anchored = (
+        select(&["", "", "", "^"][..]),
+        pattern(),
+        select(&["", "", "", "$"][..]),
+    );
+    let patterns = anchored.prop_map(|(start, middle, end)| format!("{start}{middle}{end}"));
+    proptest!(seeded(400), |(pattern in &patterns, ignore_case: bool, word in prop::bool::weighted(0.1))| {
         let grep = Grep { pattern, ignore_case, word, ..Grep::default() };
         let answer = ask(&fixture.engine, Question::Grep(grep.clone()), Format::Text).unwrap();
         let place = |hit: &str| hit.split(':').take(3).collect::<Vec<_>>().join(":");

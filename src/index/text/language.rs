@@ -119,7 +119,9 @@ static STOP_WORDS: LazyLock<FxHashMap<String, Languages>> = LazyLock::new(|| {
         let (code, list) = line.split_once(' ').unwrap_or_default();
         for language in Language::all().filter(|language| language.rules().code == code) {
             for word in list.split(' ') {
-                let languages = stop_words.entry(language.normal_form(word.as_bytes())).or_default();
+                let languages = stop_words
+                    .entry(language.normal_form(word.as_bytes()))
+                    .or_default();
                 *languages = *languages | language.into();
             }
         }
@@ -288,7 +290,11 @@ impl Votes {
             };
             for language in voted.iter() {
                 votes.shares[language.number()] += vote / voted.0.count_ones() as f32;
-                votes.witnesses[language.number()] += if word.is_ascii() && word.len() < 4 { 1 } else { 2 };
+                votes.witnesses[language.number()] += if word.is_ascii() && word.len() < 4 {
+                    1
+                } else {
+                    2
+                };
             }
         };
         for stretch in text

@@ -1,8 +1,10 @@
 //! Which lines match a regular expression? Trigrams name the pieces that may, and a scan decides.
 
+mod byte_run;
+mod byte_set;
 mod pattern;
 mod plan;
-mod stretch;
+mod window;
 
 use std::borrow::Cow;
 use std::iter;

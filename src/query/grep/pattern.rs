@@ -11,8 +11,9 @@ use regex_syntax::hir::{
     Repetition,
 };
 
+use super::byte_run::ByteRun;
 use super::plan::Plan;
-use super::stretch::Stretch;
+use super::window::Window;
 use crate::query::Grep;
 use crate::{Error, Result};
 
@@ -22,14 +23,25 @@ const MAX_COMPILED: usize = 100 << 20;
 /// Each thread may use this much for automaton states. With less, `\w{40}` would keep losing them.
 const MAX_AUTOMATON: usize = 64 << 20;
 
+/// A prefilter is given up for the rest of a text when it has named this many lines in vain, and
+/// one more for each so many bytes.
+const FREE_MISSES: usize = 8;
+const BYTES_PER_MISS: usize = 160;
+
 /// A pattern that is ready to search.
 pub struct Pattern {
     pub regex: Regex,
     /// The trigrams that a match must have.
     pub plan: Plan,
-    stretch: Option<Stretch>,
+    prefilter: Option<Prefilter>,
     /// Whether it asks for carriage returns. If not, a CRLF ending is read as LF.
     pub sees_returns: bool,
+}
+
+/// Finds the lines that may match, more quickly than the regex.
+enum Prefilter {
+    Run(ByteRun),
+    Window(Window),
 }
 
 impl Pattern {
@@ -53,10 +65,12 @@ impl Pattern {
                 Hir::look(Look::WordEndHalfUnicode),
             ]);
         }
+        let regex = build(&hir)?;
+        let window = || Window::of(&hir, regex.is_accelerated()).map(Prefilter::Window);
         Ok(Self {
-            regex: build(&hir)?,
+            prefilter: ByteRun::of(&hir).map(Prefilter::Run).or_else(window),
+            regex,
             plan: Plan::of(&hir),
-            stretch: Stretch::of(&hir),
             sees_returns,
         })
     }
@@ -67,15 +81,21 @@ impl Pattern {
             let start = memchr::memrchr(b'\n', &text[..at]).map_or(0, |ending| ending + 1);
             start..memchr::memchr(b'\n', &text[at..]).map_or(text.len(), |ending| at + ending)
         };
+        let (began, mut misses) = (from, 0);
         while from <= text.len() {
-            let Some(stretch) = &self.stretch else {
-                let start = self.regex.find(Input::new(text).range(from..))?.start();
-                return Some((line_around(start), start));
+            let is_useful = misses <= FREE_MISSES + (from - began) / BYTES_PER_MISS;
+            let candidate = match self.prefilter.as_ref().filter(|_| is_useful) {
+                Some(Prefilter::Run(run)) => run.find(text, from)?,
+                Some(Prefilter::Window(window)) => window.find(text, from)?,
+                None => {
+                    let start = self.regex.find(Input::new(text).range(from..))?.start();
+                    return Some((line_around(start), start));
+                }
             };
-            let line = line_around(stretch.find(text, from)?);
+            let line = line_around(candidate);
             match self.regex.find(Input::new(text).range(line.clone())) {
                 Some(found) => return Some((line, found.start())),
-                None => from = line.end + 1,
+                None => (from, misses) = (line.end + 1, misses + 1),
             }
         }
         None

@@ -89,7 +89,11 @@ impl Query {
         Ok(Self {
             expr,
             supporting: if any {
-                [supporting::phrases(&text, language), supporting::quoted_words(&tokens, language)].concat()
+                [
+                    supporting::phrases(&text, language),
+                    supporting::quoted_words(&tokens, language),
+                ]
+                .concat()
             } else {
                 Vec::new()
             },

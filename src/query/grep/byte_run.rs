@@ -1,0 +1,59 @@
+//! A prefilter for patterns such as `[0-9a-f]{40}`, which give no trigram.
+//!
+//! Every match holds a run of some length from one set of bytes. A byte outside the set rules out
+//! all runs across it, so most of the text is never looked at.
+
+use regex_syntax::hir::{Hir, HirKind};
+
+use super::byte_set::ByteSet;
+
+/// A run is worth looking for if its length, times the share of bytes that end it, is this much.
+const MIN_SKIP: f64 = 6.0;
+
+/// A run that only a line's ending ends is worth looking for if it is longer than most lines.
+const LONG_LINE: usize = 80;
+
+/// So many bytes in a row, all from one set.
+pub struct ByteRun {
+    length: usize,
+    set: ByteSet,
+}
+
+impl ByteRun {
+    /// The run that skips the most text, of those that every match of `hir` holds.
+    pub fn of(hir: &Hir) -> Option<Self> {
+        match hir.kind() {
+            HirKind::Concat(parts) => {
+                (parts.iter().filter_map(Self::of)).max_by(|a, b| a.skip().total_cmp(&b.skip()))
+            }
+            HirKind::Repetition(repetition) if repetition.min > 0 => {
+                let HirKind::Class(class) = repetition.sub.kind() else {
+                    return Self::of(&repetition.sub);
+                };
+                let run = Self {
+                    length: repetition.min as usize,
+                    set: ByteSet::of_class(class),
+                };
+                (run.skip() >= MIN_SKIP || run.length >= LONG_LINE).then_some(run)
+            }
+            _ => None,
+        }
+    }
+
+    fn skip(&self) -> f64 {
+        self.length as f64 * (1.0 - self.set.frequency())
+    }
+
+    /// Where the first such run at or after `from` starts.
+    pub fn find(&self, text: &[u8], mut from: usize) -> Option<usize> {
+        loop {
+            let window = text.get(from..from + self.length)?;
+            match window.iter().rposition(|&byte| !self.set.contains(byte)) {
+                // As a branch, the common case lets the processor run ahead.
+                Some(outside) if outside + 1 == self.length => from += self.length,
+                Some(outside) => from += outside + 1,
+                None => return Some(from),
+            }
+        }
+    }
+}
