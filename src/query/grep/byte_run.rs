@@ -16,7 +16,10 @@ const LONG_LINE: usize = 80;
 /// So many bytes in a row, all from one set.
 pub struct ByteRun {
     length: usize,
-    set: ByteSet,
+    /// By byte, whether it is in the set.
+    holds: Box<[bool; 256]>,
+    /// Roughly how far each look moves on.
+    skip: f64,
 }
 
 impl ByteRun {
@@ -24,31 +27,32 @@ impl ByteRun {
     pub fn of(hir: &Hir) -> Option<Self> {
         match hir.kind() {
             HirKind::Concat(parts) => {
-                (parts.iter().filter_map(Self::of)).max_by(|a, b| a.skip().total_cmp(&b.skip()))
+                (parts.iter().filter_map(Self::of)).max_by(|a, b| a.skip.total_cmp(&b.skip))
             }
             HirKind::Repetition(repetition) if repetition.min > 0 => {
                 let HirKind::Class(class) = repetition.sub.kind() else {
                     return Self::of(&repetition.sub);
                 };
-                let run = Self {
-                    length: repetition.min as usize,
-                    set: ByteSet::of_class(class),
-                };
-                (run.skip() >= MIN_SKIP || run.length >= LONG_LINE).then_some(run)
+                let (length, set) = (repetition.min as usize, ByteSet::of_class(class));
+                let skip = length as f64 * (1.0 - set.frequency());
+                (skip >= MIN_SKIP || length >= LONG_LINE).then(|| Self {
+                    length,
+                    holds: Box::new(std::array::from_fn(|byte| set.contains(byte as u8))),
+                    skip,
+                })
             }
             _ => None,
         }
-    }
-
-    fn skip(&self) -> f64 {
-        self.length as f64 * (1.0 - self.set.frequency())
     }
 
     /// Where the first such run at or after `from` starts.
     pub fn find(&self, text: &[u8], mut from: usize) -> Option<usize> {
         loop {
             let window = text.get(from..from + self.length)?;
-            match window.iter().rposition(|&byte| !self.set.contains(byte)) {
+            match window
+                .iter()
+                .rposition(|&byte| !self.holds[usize::from(byte)])
+            {
                 // As a branch, the common case lets the processor run ahead.
                 Some(outside) if outside + 1 == self.length => from += self.length,
                 Some(outside) => from += outside + 1,

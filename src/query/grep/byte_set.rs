@@ -4,48 +4,47 @@ use regex_syntax::hir::Class;
 
 #[derive(Clone, Copy)]
 pub struct ByteSet {
-    has: [bool; 256],
+    bits: [u64; 4],
     /// Whether a character of several bytes can stand there. All such bytes are then in the set.
     has_wide: bool,
 }
 
 impl ByteSet {
-    pub fn of_byte(byte: u8) -> Self {
-        Self {
-            has: std::array::from_fn(|other| other == usize::from(byte)),
-            has_wide: false,
+    fn new(bytes: impl IntoIterator<Item = u8>, has_wide: bool) -> Self {
+        let mut bits = [0; 4];
+        for byte in bytes {
+            bits[usize::from(byte / 64)] |= 1 << (byte % 64);
         }
+        Self { bits, has_wide }
+    }
+
+    pub fn of_byte(byte: u8) -> Self {
+        Self::new([byte], false)
     }
 
     pub fn of_class(class: &Class) -> Self {
-        let (mut has, mut has_wide) = ([false; 256], false);
         match class {
             Class::Bytes(class) => {
-                for range in class.iter() {
-                    has[range.start().into()..=range.end().into()].fill(true);
-                }
+                Self::new(class.iter().flat_map(|it| it.start()..=it.end()), false)
             }
             Class::Unicode(class) => {
                 let chars = class.iter().flat_map(|range| range.start()..=range.end());
-                chars
-                    .take_while(char::is_ascii)
-                    .for_each(|c| has[c as usize] = true);
-                has_wide = !class.is_ascii();
-                has[128..].fill(has_wide);
+                let ascii = chars.take_while(char::is_ascii).map(|c| c as u8);
+                let has_wide = !class.is_ascii();
+                Self::new(ascii.chain((0x80..=0xff).filter(|_| has_wide)), has_wide)
             }
         }
-        Self { has, has_wide }
     }
 
     pub fn union(&self, other: &Self) -> Self {
         Self {
-            has: std::array::from_fn(|byte| self.has[byte] || other.has[byte]),
+            bits: std::array::from_fn(|index| self.bits[index] | other.bits[index]),
             has_wide: self.has_wide || other.has_wide,
         }
     }
 
     pub fn contains(&self, byte: u8) -> bool {
-        self.has[usize::from(byte)]
+        self.bits[usize::from(byte / 64)] >> (byte % 64) & 1 == 1
     }
 
     pub fn has_wide_characters(&self) -> bool {

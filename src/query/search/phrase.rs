@@ -20,6 +20,7 @@ pub struct Phrase {
 /// Text such as `std::fs`. The index holds only its words, so their line is checked for the rest.
 #[derive(Clone, PartialEq)]
 pub struct Literal {
+    typed: String,
     /// Folded.
     text: String,
     /// Whether a longer word may start with its end.
@@ -34,7 +35,7 @@ pub struct Literal {
 impl fmt::Display for Phrase {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let [literal] = &self.literals[..] {
-            return out.write_str(&literal.text);
+            return out.write_str(&literal.typed);
         }
         for (index, word) in self.words.iter().enumerate() {
             let gap = if index == 0 || word.is_unspaced() {
@@ -169,6 +170,7 @@ impl Phrase {
         }
         if (!is_prose || covered < text.len()) && wildcard != Some('~') {
             self.literals.push(Literal {
+                typed: text.into(),
                 text: words::fold(text.as_bytes()),
                 is_open: wildcard.is_some() || covered < text.len(),
                 word: first as u32,
