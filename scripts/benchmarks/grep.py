@@ -29,9 +29,9 @@ def hits(result: Run) -> set[Hit]:
 
 
 def line_of(hit: Hit) -> bytes | None:
-    """`None` in a file that is binary or not UTF-8, where tools rightly differ."""
+    """`None` in a file that is binary, not UTF-8 or has carriage returns, where tools rightly differ."""
     content = Path(os.fsdecode(hit[0])).read_bytes()
-    is_text = b"\0" not in content and content.decode(errors="ignore").encode() == content
+    is_text = not re.search(b"[\0\r]", content) and content.decode(errors="ignore").encode() == content
     return content.split(b"\n")[hit[1] - 1] if is_text else None
 
 

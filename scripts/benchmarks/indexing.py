@@ -66,7 +66,7 @@ def first_index(corpora: Corpora) -> Iterator[Row]:
         "cindex": lambda _: load_csearch(notes, corpora),
     }
     took = race(contenders, corpora.scaled(9))
-    headline = "The first index of those notes, for words and for regexes"
+    headline = "The first index of the notes, for words and for regexes"
     both = took["FTS5"] + took["cindex"]
     yield Row("First index, notes", took["workfs"], "FTS5 load, then cindex", both, 2, headline=headline)
     yield Row("First index, notes", took["workfs"], "FTS5 load alone", took["FTS5"])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from . import draw
 from .corpora import Corpora
 from .harness import Row, Run, bytes_in, cache_dir, time_and_peak, timed, warm_mount
-from .search import ask_mount, median_search
+from .search import ask_mount, command, median_search
 
 
 def measure(corpora: Corpora) -> Iterator[Row]:
@@ -17,14 +17,11 @@ def measure(corpora: Corpora) -> Iterator[Row]:
     yield Row("Its peak memory", peak, target=250, unit="MB")
     yield Row("The index on disk", bytes_in(cache_dir()) / size, target=0.7, unit="x logs")
 
-    def command(query: str) -> Run:
-        return timed("workfs", "search", "-C", logs, "--", query, allowed=(0, 1))
-
     def cat(query: str) -> Run:
         return timed("cat", logs / "indexes/hits" / f"{query}.txt")
 
     queries = draw.queries(logs, 3 * few)
-    yield Row("`workfs search`, no mount", median_search(queries[:few], command))
+    yield Row("`workfs search`, no mount", median_search(queries[:few], lambda query: command(logs, query)))
     with warm_mount(logs):
         yield Row("`cat hits/…`, warm mount", median_search(queries[few:-few], cat), target=0.010)
         took = median_search(queries[-few:], lambda query: cat(f"{query} role:tool"))
