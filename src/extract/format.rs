@@ -116,7 +116,7 @@ pub struct Message {
 }
 
 /// A party to a conversation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     /// Whoever gives the prompts.
     User,

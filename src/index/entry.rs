@@ -62,7 +62,7 @@ pub struct Entry {
     pub digest: Option<Digest>,
     /// The title of a text file.
     pub title: Option<Box<str>>,
-    /// How many words its text has.
+    /// How many words its text has, without tools' calls and results.
     pub length: u32,
     /// Whether a line is so long that it lies in several pieces.
     pub has_cut_line: bool,
@@ -105,7 +105,10 @@ impl Entry {
     }
 
     pub(super) fn set_pieces(&mut self, pieces: Vec<Piece>) {
-        self.length = pieces.iter().map(|piece| piece.positions).sum();
+        self.length = pieces
+            .iter()
+            .map(|piece| piece.positions - piece.tool_positions)
+            .sum();
         self.has_cut_line = pieces.iter().any(|piece| piece.cut > 0);
         self.languages = pieces.iter().map(|piece| piece.language).collect();
         self.pieces = pieces.into();
@@ -169,6 +172,8 @@ pub struct Piece {
     pub lines: u32,
     /// How many words it has.
     pub positions: u32,
+    /// How many of those are in tools' calls and results.
+    pub(super) tool_positions: u32,
     /// Its size if it is part of a line that goes on in the next piece, and otherwise 0.
     pub(super) cut: u32,
     pub(super) language: Language,
@@ -187,11 +192,12 @@ impl Piece {
             high,
             self.cut,
             self.language.number() as u32,
+            self.tool_positions,
         ];
         numbers.into_iter().flat_map(u32::to_le_bytes)
     }
 
-    pub(super) fn from_bytes(bytes: &[u8; 32]) -> Self {
+    pub(super) fn from_bytes(bytes: &[u8; 36]) -> Self {
         let number = |index: usize| u32::from_le_bytes(bytes.as_chunks().0[index]);
         Self {
             segment: number(0),
@@ -199,6 +205,7 @@ impl Piece {
             lines: number(2),
             positions: number(3),
             cut: number(6),
+            tool_positions: number(8),
             language: Language::numbered(number(7) as usize),
             hash: u64::from(number(4)) | u64::from(number(5)) << 32,
         }

@@ -14,7 +14,7 @@ use super::entry::{Coverage, Entry, NOT_UTF8, Piece};
 use super::pieces::{PieceText, Pieces};
 use super::skip::Rules;
 use super::text::terms::Zone;
-use super::text::{Builder, HEADING_STRIDE, Segment};
+use super::text::{Added, Builder, HEADING_STRIDE, Segment};
 use super::{MAX_TEXT_BYTES, Progress, stamp};
 use crate::extract::{self, FactReader, Facts, FileFormat, Location};
 use crate::extract::{has_private_key, is_confidential_name};
@@ -332,13 +332,19 @@ impl Worker<'_> {
                 self.reading.next_segment.fetch_add(1, Ordering::Relaxed),
             )?),
         };
-        let (doc, positions, language) = builder.add(text, &format.blocks(text))?;
+        let Added {
+            doc,
+            positions,
+            tool_positions,
+            language,
+        } = builder.add(text, &format.blocks(text))?;
         let is_unfinished = text.last().is_some_and(|&last| last != b'\n');
         Ok(Piece {
             segment: builder.id(),
             doc,
             lines: memchr::memchr_iter(b'\n', text).count() as u32 + u32::from(is_unfinished),
             positions,
+            tool_positions,
             cut: 0,
             language,
             hash,

@@ -234,3 +234,57 @@ fn filters_choose_sessions_by_agent_and_by_the_files_that_they_wrote() {
             .contains("claude, codex, gemini, pi")
     );
 }
+
+#[test]
+fn role_says_in_whose_messages_the_words_stand() {
+    let workspace = Workspace::new(&[("pi.jsonl", PI), ("note.md", "gauges backoff patched")]);
+    let (user, assistant, tool) = (
+        "pi.jsonl:3:Why do gauges time out?",
+        "pi.jsonl:4:We decided on backoff.",
+        "pi.jsonl:5:patched",
+    );
+    let note = "note.md:1:gauges backoff patched";
+    for (query, expected) in [
+        ("role:user gauges", &[user][..]),
+        ("role:user backoff", &[]),
+        ("role:assistant gauges", &[]),
+        ("role:tool patched", &[tool]),
+        ("-role:tool patched", &[note]),
+        (
+            "gauges backoff (role:user OR role:assistant)",
+            &[user, assistant],
+        ),
+        ("(role:user gauges) (role:tool patched)", &[user, tool]),
+        ("match:any role:assistant gauges backoff", &[assistant]),
+        ("role:user OR role:assistant \"out storms\"", &[]),
+    ] {
+        assert_eq!(hits(&workspace, query), expected, "{query}");
+    }
+    let answer = workspace.json(&["ask", "role:assistant why do gauges use backoff"]);
+    let texts: Vec<_> = answer.iter().map(|row| &row["text"]).collect();
+    assert_eq!(texts, ["Storms.\nWe decided on backoff."]);
+}
+
+#[test]
+fn what_was_said_once_ranks_above_what_a_tool_printed_often() {
+    let printed = PI.replace("patched", &"sharding ".repeat(50));
+    let said = PI.replace(
+        "Storms.",
+        &format!("{}\\nWe chose sharding.", "filler ".repeat(3000)),
+    );
+    let workspace = Workspace::new(&[
+        ("a.jsonl", &printed),
+        ("b.jsonl", &said.replace("patched", "sharding sharding")),
+    ]);
+    for query in ["sharding", "match:any sharding"] {
+        let best = &workspace.json(&["search", query])[0];
+        assert_eq!(
+            (&best["path"], &best["matches"][0]["role"]),
+            (&json!("b.jsonl"), &json!("assistant"))
+        );
+    }
+    assert_eq!(
+        workspace.json(&["ask", "why sharding"])[0]["path"],
+        "b.jsonl"
+    );
+}

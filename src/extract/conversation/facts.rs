@@ -17,6 +17,9 @@ pub const ID_KEY: &str = "session.id";
 /// The metadata key for the time at which a session began.
 pub const STARTED_KEY: &str = "session.started";
 
+/// The metadata key for the SHA-256 of the path at which a session ran.
+pub const DIRECTORY_DIGEST_KEY: &str = "session.cwd_sha256";
+
 const TITLE_LENGTH: usize = 80;
 
 /// Every record is searched for the ids of this many calls that await a result.
@@ -163,6 +166,7 @@ impl FactReader for SessionReader {
             (ID_KEY, self.session.id.or_else(file_stem)),
             (STARTED_KEY, self.session.started),
             ("session.cwd", self.session.directory),
+            (DIRECTORY_DIGEST_KEY, self.session.directory_digest),
             ("session.agent", Some(self.log.agent().into())),
         ];
         Facts {

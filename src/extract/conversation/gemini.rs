@@ -4,7 +4,7 @@
 //! again whenever it changes, and its last copy holds.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -64,6 +64,7 @@ impl Agent for Gemini {
                 id: header.string("sessionId"),
                 started: header.string("startTime").or(header.string("start_time")),
                 directory: None,
+                directory_digest: header.string("projectHash"),
             },
             name: header
                 .string("summary")
@@ -102,16 +103,13 @@ impl Agent for Gemini {
     }
 
     fn split<'a>(&self, piece: &'a [u8]) -> Vec<(u32, Cow<'a, [u8]>)> {
-        let mut records = parse::lines(piece);
-        let mut later = HashSet::new();
-        records.reverse();
+        let records: Vec<_> = parse::lines(piece).collect();
         // A half-written copy does not displace a whole one.
-        records.retain(|(_, json)| {
-            let id = message_id(json).filter(|_| json.trim_ascii_end().ends_with(b"}"));
-            id.is_none_or(|id| later.insert(id.to_vec()))
-        });
-        records.reverse();
-        records
+        let id = |json: &'a [u8]| message_id(json).filter(|_| json.trim_ascii_end().ends_with(b"}"));
+        let numbered = || records.iter().copied().enumerate();
+        let last: HashMap<_, _> = numbered().filter_map(|(index, (_, json))| Some((id(json)?, index))).collect();
+        let current = numbered().filter(|&(index, (_, json))| id(json).is_none_or(|id| last[id] == index));
+        current.map(|(_, (line, json))| (line, json.into())).collect()
     }
 
     /// The copies of a message stay in one piece, where the last one can be told.

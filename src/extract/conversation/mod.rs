@@ -20,7 +20,7 @@ use regex::bytes::Regex;
 use serde_json::Value;
 
 pub use branches::Branches;
-pub use facts::{ID_KEY, STARTED_KEY, ToolWrite};
+pub use facts::{DIRECTORY_DIGEST_KEY, ID_KEY, STARTED_KEY, ToolWrite};
 
 use super::escapes;
 use super::format::{Block, FactReader, FileFormat, Message, has_extension};
@@ -86,7 +86,7 @@ trait Agent: Sync {
 
     /// The JSON of each record in a piece, after its line there.
     fn split<'a>(&self, piece: &'a [u8]) -> Vec<(u32, Cow<'a, [u8]>)> {
-        parse::lines(piece)
+        parse::lines(piece).map(|(line, json)| (line, json.into())).collect()
     }
 
     /// As [`FileFormat::can_end`].
@@ -96,10 +96,7 @@ trait Agent: Sync {
 
     /// The JSON of the records at the start of a file. The last may be cut short.
     fn first_records<'a>(&self, head: &'a [u8]) -> Vec<&'a [u8]> {
-        head.lines()
-            .filter(|line| !line.is_empty())
-            .take(12)
-            .collect()
+        parse::lines(head).map(|(_, json)| json).take(12).collect()
     }
 }
 

@@ -29,6 +29,8 @@ pub struct Session {
     pub started: Option<String>,
     /// The agent's working directory.
     pub directory: Option<String>,
+    /// The SHA-256 of that path, where the log has no more.
+    pub directory_digest: Option<String>,
 }
 
 /// Where a session's name comes from, from the worst to the best.
@@ -147,6 +149,7 @@ impl Session {
         self.id = self.id.take().or(later.id);
         self.started = self.started.take().or(later.started);
         self.directory = self.directory.take().or(later.directory);
+        self.directory_digest = self.directory_digest.take().or(later.directory_digest);
     }
 }
 

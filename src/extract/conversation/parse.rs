@@ -1,6 +1,5 @@
 //! What the agents' modules share in reading JSON.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -15,11 +14,12 @@ use super::model::Part;
 /// A parsed value takes about a hundred bytes, however short it is in the file.
 const MAX_VALUES: usize = 1 << 20;
 
-/// The lines that are not blank, each after its number from 0.
-pub fn lines(piece: &[u8]) -> Vec<(u32, Cow<'_, [u8]>)> {
+/// The records of JSON lines, each after the number of its line from 0. A lone carriage return
+/// ends a record too, though not a line.
+pub fn lines(piece: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
     let lines = (0..).zip(piece.lines());
-    let filled = lines.filter(|(_, line)| !line.trim_ascii().is_empty());
-    filled.map(|(number, line)| (number, line.into())).collect()
+    let records = lines.flat_map(|(number, line)| line.split_str("\r").map(move |json| (number, json)));
+    records.filter(|(_, json)| !json.trim_ascii().is_empty())
 }
 
 /// Parses as JavaScript would. That cuts long output between the halves of a surrogate pair, and

@@ -32,12 +32,25 @@ pub struct Builder {
     files: RamDirectory,
     segment: tantivy::Segment,
     store: StoreWriter,
+    encoder: stored::Encoder,
     text_bytes: usize,
     positions: u64,
     vocabulary: Vocabulary,
     /// Terms with their positions.
     words: PerDocument<u32>,
     trigrams: PerDocument<()>,
+}
+
+/// What a piece has become.
+pub struct Added {
+    /// Its number in the segment.
+    pub doc: u32,
+    /// How many words it has.
+    pub positions: u32,
+    /// How many of those are in tools' calls and results.
+    pub tool_positions: u32,
+    /// The language of its text.
+    pub language: Language,
 }
 
 impl Builder {
@@ -57,6 +70,7 @@ impl Builder {
             files,
             segment,
             store,
+            encoder: stored::Encoder::default(),
             text_bytes: 0,
             positions: 0,
             vocabulary: Vocabulary::default(),
@@ -75,52 +89,78 @@ impl Builder {
         self.text_bytes
     }
 
-    /// Adds a document: a piece of a file, whose words are those of its `blocks`. Returns its
-    /// number, how many positions it has, and its language.
-    pub fn add(&mut self, piece: &[u8], blocks: &[Block<'_>]) -> Result<(u32, u32, Language)> {
+    /// Adds a document: a piece of a file, whose words are those of its `blocks`.
+    pub fn add(&mut self, piece: &[u8], blocks: &[Block<'_>]) -> Result<Added> {
         let doc = self.words.start_document();
         self.trigrams.start_document();
         trigrams::distinct(piece, |trigram| self.trigrams.items.push((trigram, ())));
 
-        let (mut table, mut position) = (Vec::new(), 0);
+        let (mut table, mut position, mut tool_positions) = (Vec::new(), 0, 0);
         for block in blocks {
-            let mut rest = &block.text[..];
+            let (mut rest, marker, start) = (&block.text[..], marker_of(block), position);
             for (_, line) in block.lines() {
                 let first = position;
                 for run in words::runs(line) {
-                    position = self
-                        .vocabulary
-                        .body_run(rest, run, position, &mut self.words.items);
+                    position = self.vocabulary.body_run(
+                        rest,
+                        run,
+                        marker,
+                        position,
+                        &mut self.words.items,
+                    );
                 }
                 stored::push_line(&mut table, position - first);
                 rest = &rest[line.len()..];
+            }
+            if block.is_tool() {
+                tool_positions += position - start;
             }
         }
         let language = language_of(blocks);
         if language.has_grams() {
             self.add_grams(blocks, language);
         }
-        self.store.store_bytes(&stored::encode(&table, piece))?;
+        let is_log = blocks.iter().any(|block| block.message.is_some());
+        self.store
+            .store_bytes(&self.encoder.encode(&table, piece, is_log)?)?;
         self.text_bytes += piece.len() + 64;
         self.positions += u64::from(position);
-        Ok((doc, position, language))
+        Ok(Added {
+            doc,
+            positions: position,
+            tool_positions,
+            language,
+        })
     }
 
     /// N-grams share the position of their word.
     fn add_grams(&mut self, blocks: &[Block<'_>], language: Language) {
-        let lines = blocks.iter().flat_map(Block::lines);
-        let words = lines.flat_map(|(_, line)| words::words(line).map(|word| &line[word]));
-        for (position, word) in (0..).zip(words) {
-            (self.vocabulary).grams(word, language, position, &mut self.words.items);
+        let mut positions = 0..;
+        for block in blocks {
+            let words = block
+                .lines()
+                .flat_map(|(_, line)| words::words(line).map(|word| &line[word]));
+            for (word, position) in words.zip(&mut positions) {
+                (self.vocabulary).grams(
+                    word,
+                    language,
+                    marker_of(block),
+                    position,
+                    &mut self.words.items,
+                );
+            }
         }
     }
 
     /// Adds `text` to a zone of the last document, from `position` on. Returns the next position.
     pub fn add_to_zone(&mut self, zone: Zone, text: &[u8], mut position: u32) -> u32 {
         for run in words::runs(text) {
-            position = self
-                .vocabulary
-                .run(&text[run], zone, position, &mut self.words.items);
+            position = self.vocabulary.run(
+                &text[run],
+                zone.marker(None),
+                position,
+                &mut self.words.items,
+            );
         }
         position
     }
@@ -154,6 +194,10 @@ impl Builder {
             &self.segment,
         )
     }
+}
+
+fn marker_of(block: &Block<'_>) -> u8 {
+    Zone::Body.marker(block.message.map(|message| message.role))
 }
 
 /// In a conversation, the longest message that is not a tool's decides.
@@ -260,12 +304,12 @@ impl<T> PerKey<T> {
 /// Numbers the terms of one segment.
 #[derive(Default)]
 struct Vocabulary {
-    /// By folded word, with the zone as a last character.
+    /// By folded word, with its [`Zone::marker`] as a last character.
     terms: FxHashMap<Box<str>, u32>,
-    /// Short words of body text that have no parts, by their bytes as written.
-    plain_words: FxHashMap<(u64, u64), u32>,
+    /// For each marker, short words that have no parts, by their bytes as written.
+    plain_words: [FxHashMap<(u64, u64), u32>; terms::MARKERS],
     /// The n-grams of words as they are written.
-    grams: [TermsByWord; Language::COUNT],
+    grams: [[TermsByWord; Language::COUNT]; terms::MARKERS],
     surface: String,
 }
 
@@ -282,6 +326,7 @@ impl Vocabulary {
         &mut self,
         text: &[u8],
         run: Range<usize>,
+        marker: u8,
         position: u32,
         out: &mut Vec<(u32, u32)>,
     ) -> u32 {
@@ -289,69 +334,77 @@ impl Vocabulary {
         if let Some(window) = text[run.start..]
             .first_chunk()
             .filter(|_| run.len() <= SHORT_WORD)
-            && let Some(&term) = self.plain_words.get(&short_key(window, run.len()))
+            && let Some(&term) =
+                self.plain_words[usize::from(marker)].get(&short_key(window, run.len()))
         {
             out.push((term, position));
             return position + 1;
         }
-        self.run(&text[run], Zone::Body, position, out)
+        self.run(&text[run], marker, position, out)
     }
 
-    fn run(&mut self, run: &[u8], zone: Zone, mut position: u32, out: &mut Vec<(u32, u32)>) -> u32 {
+    fn run(&mut self, run: &[u8], marker: u8, mut position: u32, out: &mut Vec<(u32, u32)>) -> u32 {
         // Names and digests are too long to be remembered, and need no splitting.
         if run.iter().all(u8::is_ascii_alphanumeric) {
-            return self.word(run, zone, position, out);
+            return self.word(run, marker, position, out);
         }
         for word in words::split(run) {
-            position = self.word(&run[word], zone, position, out);
+            position = self.word(&run[word], marker, position, out);
         }
         position
     }
 
-    fn word(&mut self, word: &[u8], zone: Zone, position: u32, out: &mut Vec<(u32, u32)>) -> u32 {
-        let key = (zone == Zone::Body && word.len() <= SHORT_WORD).then(|| {
+    fn word(&mut self, word: &[u8], marker: u8, position: u32, out: &mut Vec<(u32, u32)>) -> u32 {
+        let key = (word.len() <= SHORT_WORD).then(|| {
             let mut window = [0; SHORT_WORD];
             window[..word.len()].copy_from_slice(word);
             short_key(&window, word.len())
         });
-        if let Some(&term) = key.and_then(|key| self.plain_words.get(&key)) {
+        if let Some(&term) = key.and_then(|key| self.plain_words[usize::from(marker)].get(&key)) {
             out.push((term, position));
         } else {
-            let (term, parts) = (self.term(word, zone), words::camel_parts(word));
-            self.plain_words
+            let (term, parts) = (self.term(word, marker), words::camel_parts(word));
+            self.plain_words[usize::from(marker)]
                 .extend(key.filter(|_| parts.is_empty()).map(|key| (key, term)));
             out.push((term, position));
             // Parts share the word's position, so `GitHub actions` is the phrase `github actions`.
             out.extend(
                 parts
                     .into_iter()
-                    .map(|part| (self.term(part, zone), position)),
+                    .map(|part| (self.term(part, marker), position)),
             );
         }
         position.saturating_add(1)
     }
 
-    fn grams(&mut self, word: &[u8], language: Language, position: u32, out: &mut Vec<(u32, u32)>) {
-        if let Some(terms) = self.grams[language.number()].get(word) {
+    fn grams(
+        &mut self,
+        word: &[u8],
+        language: Language,
+        marker: u8,
+        position: u32,
+        out: &mut Vec<(u32, u32)>,
+    ) {
+        if let Some(terms) = self.grams[usize::from(marker)][language.number()].get(word) {
             return out.extend(terms.iter().map(|&term| (term, position)));
         }
         let number = |gram| {
             self.surface = gram;
-            self.number(Zone::Body)
+            self.number(marker)
         };
         let terms: Box<[u32]> = language.grams(word).into_iter().map(number).collect();
         out.extend(terms.iter().map(|&term| (term, position)));
-        self.grams[language.number()].insert(word.into(), terms);
+        self.grams[usize::from(marker)][language.number()].insert(word.into(), terms);
     }
 
-    fn term(&mut self, word: &[u8], zone: Zone) -> u32 {
+    fn term(&mut self, word: &[u8], marker: u8) -> u32 {
         words::surface_into(word, &mut self.surface);
-        self.number(zone)
+        self.number(marker)
     }
 
-    /// The term for `self.surface` in a zone.
-    fn number(&mut self, zone: Zone) -> u32 {
-        self.surface.push(char::from(zone as u8));
+    /// The term for `self.surface` under a marker.
+    fn number(&mut self, marker: u8) -> u32 {
+        self.surface.push(char::from(marker));
         if let Some(&term) = self.terms.get(self.surface.as_str()) {
             return term;
         }
@@ -362,8 +415,8 @@ impl Vocabulary {
 
     fn into_sorted_keys(self) -> Vec<(Vec<u8>, u32)> {
         let key = |(word, term): (Box<str>, u32)| {
-            let (surface, zone) = word.split_at(word.len() - 1);
-            (terms::key(surface, zone.as_bytes()[0]), term)
+            let (surface, marker) = word.split_at(word.len() - 1);
+            (terms::key(surface, marker.as_bytes()[0]), term)
         };
         let mut keys: Vec<_> = self.terms.into_iter().map(key).collect();
         // Comparing the first bytes as a number spares most calls of memcmp.

@@ -12,7 +12,7 @@ pub mod terms;
 pub mod trigrams;
 pub mod words;
 
-pub use builder::{Builder, HEADING_STRIDE};
+pub use builder::{Added, Builder, HEADING_STRIDE};
 pub use language::{Language, Languages};
 pub use segment::{Segment, SegmentRecord, Term};
 pub use stored::Stored;

@@ -17,6 +17,7 @@ use tantivy::{BitSet, DocSet, InvertedIndexReader, SegmentReader, TERMINATED, Ta
 use super::Stored;
 use super::bundle::{self, TRIGRAMS, WORDS};
 use super::terms::{Pattern, Zone};
+use crate::extract::Role;
 use crate::index::stamp;
 use crate::{Context, Error, ErrorKind, Result};
 
@@ -167,13 +168,11 @@ impl Segment {
 
     /// The stored copy of a document.
     pub fn stored(&self, doc: u32) -> Result<Stored> {
-        Ok(Stored::decode(
-            self.readers()?.store.get_document_bytes(doc)?,
-        ))
+        Stored::decode(self.readers()?.store.get_document_bytes(doc)?).map_err(unreadable)
     }
 
-    /// The terms that `pattern` stands for.
-    pub fn terms(&self, patterns: &[Pattern]) -> Result<Vec<(Zone, Term)>> {
+    /// The terms that `patterns` stand for, each with where its words stand.
+    pub fn terms(&self, patterns: &[Pattern]) -> Result<Vec<(Zone, Option<Role>, Term)>> {
         let words = self.field(WORDS)?;
         let mut terms = Vec::new();
         for pattern in patterns {
@@ -183,12 +182,12 @@ impl Segment {
                 .into_stream()
                 .map_err(unreadable)?;
             while let Some((key, term)) = keys.next() {
-                if let Some(zone) = Zone::of_key(key).filter(|_| pattern.confirms(key)) {
-                    terms.push((zone, Term(term.clone())));
+                if let Some((zone, role)) = Zone::of_key(key).filter(|_| pattern.confirms(key)) {
+                    terms.push((zone, role, Term(term.clone())));
                 }
             }
         }
-        terms.sort_by_key(|(_, term)| term.0.postings_range.start);
+        terms.sort_by_key(|(.., term)| term.0.postings_range.start);
         terms.dedup();
         Ok(terms)
     }

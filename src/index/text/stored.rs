@@ -2,6 +2,7 @@
 //!
 //! Snippets and grep read this copy, so an answer never mixes an index with newer files.
 
+use std::io;
 use std::ops::Range;
 
 use tantivy::directory::OwnedBytes;
@@ -15,9 +16,40 @@ pub fn push_line(table: &mut Vec<u8>, words: u32) {
     table.push((words % u32::from(MORE)) as u8);
 }
 
-/// Lays out a document: the table's length, the table, the text.
-pub fn encode(table: &[u8], text: &[u8]) -> Vec<u8> {
-    [&(table.len() as u32).to_le_bytes(), table, text].concat()
+/// Set in the table's length if the text is compressed. The store's own LZ4 is quicker to read, but
+/// would leave the index of agents' logs as large as they are.
+const ZSTD: u32 = 1 << 31;
+const ZSTD_LEVEL: i32 = 1;
+
+/// Lays out documents: the table's length, the table, the text.
+#[derive(Default)]
+pub struct Encoder(Option<zstd::bulk::Compressor<'static>>);
+
+impl Encoder {
+    pub fn encode(&mut self, table: &[u8], text: &[u8], compress: bool) -> io::Result<Vec<u8>> {
+        let length = table.len() as u32;
+        if !compress {
+            return Ok([&length.to_le_bytes(), table, text].concat());
+        }
+        let compressor = match &mut self.0 {
+            Some(compressor) => compressor,
+            none => none.insert(zstd::bulk::Compressor::new(ZSTD_LEVEL)?),
+        };
+        Ok([
+            &(length | ZSTD).to_le_bytes()[..],
+            table,
+            &compressor.compress(text)?,
+        ]
+        .concat())
+    }
+}
+
+fn decompress(frame: &[u8]) -> io::Result<Vec<u8>> {
+    let size = zstd::zstd_safe::get_frame_content_size(frame)
+        .ok()
+        .flatten();
+    let size = size.filter(|&size| size <= crate::index::MAX_TEXT_BYTES);
+    zstd::bulk::decompress(frame, size.ok_or(io::ErrorKind::InvalidData)? as usize)
 }
 
 /// One piece of a file, read back from a segment.
@@ -27,10 +59,13 @@ pub struct Stored {
 }
 
 impl Stored {
-    pub(super) fn decode(mut document: OwnedBytes) -> Self {
-        let length = document.read_u32();
-        let (table, text) = document.split(length as usize);
-        Self { table, text }
+    pub(super) fn decode(mut document: OwnedBytes) -> io::Result<Self> {
+        let header = document.read_u32();
+        let (table, mut text) = document.split((header & !ZSTD) as usize);
+        if header & ZSTD != 0 {
+            text = OwnedBytes::new(decompress(&text)?);
+        }
+        Ok(Self { table, text })
     }
 
     /// Text that is in no segment, and so has no positions.

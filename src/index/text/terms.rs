@@ -11,11 +11,16 @@ use levenshtein_automata::{DFA, Distance, LevenshteinAutomatonBuilder, SINK_STAT
 use tantivy_fst::Automaton;
 
 use super::Language;
+use crate::extract::Role;
 
 /// A Turkish word is taken for any that starts with its stem, of at least so many letters.
 const MIN_TURKISH_STEM: usize = 3;
 
 const STEM_END: u8 = 0;
+const FIRST_ROLE: u8 = Zone::Name as u8 + 1;
+
+/// How many values the last byte of a key can have, with the unused 0.
+pub const MARKERS: usize = FIRST_ROLE as usize + Role::ALL.len();
 
 /// Where in a file a word stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,11 +39,19 @@ impl Zone {
     /// Every zone, in order.
     pub const ALL: [Self; 4] = [Self::Body, Self::Title, Self::Heading, Self::Name];
 
-    /// The zone that a key ends with.
-    pub fn of_key(key: &[u8]) -> Option<Self> {
-        Self::ALL
+    /// The last byte of the keys of words in this zone. The body of a conversation has one for
+    /// each role.
+    pub fn marker(self, role: Option<Role>) -> u8 {
+        role.map_or(self as u8, |role| FIRST_ROLE + role as u8)
+    }
+
+    /// The zone and the role that a key ends with.
+    pub fn of_key(key: &[u8]) -> Option<(Self, Option<Role>)> {
+        let zones = Self::ALL.map(|zone| (zone, None));
+        let mut all = zones
             .into_iter()
-            .find(|&zone| key.last() == Some(&(zone as u8)))
+            .chain(Role::ALL.map(|role| (Self::Body, Some(role))));
+        all.find(|(zone, role)| key.last() == Some(&zone.marker(*role)))
     }
 }
 
@@ -55,7 +68,7 @@ pub fn key(surface: &str, zone: u8) -> Vec<u8> {
 }
 
 fn is_marker(byte: u8) -> bool {
-    byte <= Zone::Name as u8
+    usize::from(byte) < MARKERS
 }
 
 /// The words that one word of a query stands for.

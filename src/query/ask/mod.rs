@@ -110,7 +110,7 @@ pub(super) fn run<'a>(
     parts.extend(words.best_parts(breadth));
 
     let files = cut(parts, sources)?;
-    let candidates = score::rank(&files, &words, meaning.as_ref());
+    let candidates = score::rank(&files, &words, meaning.as_ref(), query.expr.roles());
     if candidates.is_empty() {
         notes.remarks.extend(search::common_hints(&matches));
     }

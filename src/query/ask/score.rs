@@ -5,6 +5,7 @@ use super::CutFile;
 use super::meaning::Meaning;
 use super::words::{Words, share};
 use crate::index::{Passage, Passages};
+use crate::query::search::Roles;
 
 /// Of the score by words, how much is the file's.
 const FILE_WEIGHT: f32 = 0.5;
@@ -43,6 +44,7 @@ pub fn rank<'c, 'a>(
     files: &'c [CutFile<'a>],
     words: &Words<'_>,
     meaning: Option<&Meaning>,
+    roles: Roles,
 ) -> Vec<Candidate<'c, 'a>> {
     let parts = files.iter().flat_map(|file| &file.parts);
     let lengths = parts
@@ -50,7 +52,7 @@ pub fn rank<'c, 'a>(
         .map(|it| it.positions.len());
     let average_length = (lengths.clone().sum::<usize>() as f32 / lengths.count() as f32).max(1.0);
     let mut candidates: Vec<_> = (files.iter())
-        .flat_map(|file| candidates_in(file, words, meaning, average_length))
+        .flat_map(|file| candidates_in(file, words, meaning, roles, average_length))
         .collect();
 
     let best = candidates.iter().map(|it| it.by_words).fold(0.0, f32::max);
@@ -81,6 +83,7 @@ fn candidates_in<'c, 'a>(
     cut: &'c CutFile<'a>,
     words: &Words<'_>,
     meaning: Option<&Meaning>,
+    roles: Roles,
     average_length: f32,
 ) -> Vec<Candidate<'c, 'a>> {
     let mut candidates = Vec::new();
@@ -102,6 +105,7 @@ fn candidates_in<'c, 'a>(
             });
         }
     }
+    candidates.retain(|it| roles.contains(it.passage().message.map(|message| message.role)));
     // A file can match by its front matter or a filter alone. Its start then stands for it.
     let is_match = words.file_score(cut.source, cut.file).is_some();
     if is_match && !candidates.iter().any(|it| it.shares_words) {

@@ -10,7 +10,9 @@ use crate::index::text::HEADING_STRIDE;
 use crate::index::text::terms::Zone;
 use crate::index::{Entry, Passage};
 use crate::query::Context;
-use crate::query::search::{Evidence, Matches, Query, QueryLanguages, Ranking, rank_with};
+use crate::query::search::{
+    Evidence, Matches, Query, QueryLanguages, Ranking, rank_with, tool_frequency,
+};
 
 /// BM25's parameters for a passage.
 const K1: f32 = 1.2;
@@ -127,7 +129,9 @@ impl<'a> Words<'a> {
 fn count_in(word: &Evidence, file: &Entry, positions: Range<u32>) -> f32 {
     let found = word.within(file, Zone::Body);
     let before = |position| found.partition_point(|it| it.position < position);
-    (before(positions.end) - before(positions.start)) as f32
+    let inside = &found[before(positions.start)..before(positions.end)];
+    let in_tools = inside.iter().filter(|it| it.is_in_tool()).count();
+    (inside.len() - in_tools) as f32 + tool_frequency(in_tools as f32)
 }
 
 /// `score` as a part of the `best`, which may be zero.

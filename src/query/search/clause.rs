@@ -3,7 +3,9 @@
 use super::languages::QueryLanguages;
 use super::phrase::Phrase;
 use super::punctuation;
+use super::roles::Roles;
 use super::word::Word;
+use crate::extract::Role;
 use crate::index::text::terms::Zone;
 use crate::index::text::{Languages, Term};
 use crate::index::{Owner, Shard, Snapshot};
@@ -19,21 +21,45 @@ pub struct Occurrence {
     pub file: u32,
     pub zone: Zone,
     pub position: u32,
+    /// Whose message it stands in.
+    pub role: Option<Role>,
 }
 
-/// How often something occurs in each zone of a file.
+impl Occurrence {
+    pub fn is_in_tool(&self) -> bool {
+        self.role == Some(Role::Tool)
+    }
+}
+
+/// How often something occurs in each zone of a file, and apart from that, in tools' calls and results.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Counts([u32; Zone::ALL.len()]);
+pub struct Counts {
+    zones: [u32; Zone::ALL.len()],
+    pub in_tools: u32,
+}
 
 impl Counts {
     pub fn of(&self, zone: Zone) -> u32 {
-        self.0[zone as usize - 1]
+        self.zones[zone as usize - 1]
+    }
+
+    pub fn is_only_in_tools(&self) -> bool {
+        self.zones == [0; _]
+    }
+
+    fn add(&mut self, zone: Zone, role: Option<Role>, count: u32) {
+        match role {
+            Some(Role::Tool) => self.in_tools += count,
+            _ => self.zones[zone as usize - 1] += count,
+        }
     }
 }
 
 /// A phrase, looked up.
 pub struct Clause<'a> {
     pub phrase: &'a Phrase,
+    /// In whose messages it was looked for.
+    pub roles: Roles,
     /// The files that have it, by rising id.
     pub files: Vec<(u32, Counts)>,
     /// How often the query asks for it.
@@ -54,6 +80,7 @@ struct WordTerm<'a> {
     snapshot: &'a Snapshot,
     shard: &'a Shard,
     zone: Zone,
+    role: Option<Role>,
     term: Term,
     /// The languages in which it is a form of the word.
     languages: Languages,
@@ -74,6 +101,7 @@ impl WordTerm<'_> {
 impl<'a> Clause<'a> {
     pub fn find(
         phrase: &'a Phrase,
+        roles: Roles,
         languages: QueryLanguages,
         context: &Context<'a>,
     ) -> Result<Self> {
@@ -81,12 +109,16 @@ impl<'a> Clause<'a> {
         let mut words = Vec::new();
         for word in &phrase.words {
             context.cancel.check()?;
-            words.push(Terms::find(word, phrase.zone, languages, context.snapshot)?);
+            let mut terms = Terms::find(word, phrase.zone, languages, context.snapshot)?;
+            // `title:` says itself where its words stand.
+            (terms.0).retain(|term| phrase.zone.is_some() || roles.contains(term.role));
+            words.push(terms);
         }
         if words.len() == 1 && phrase.literals.is_empty() {
             let word = words.remove(0);
             return Ok(Self {
                 phrase,
+                roles,
                 repeats: 1,
                 files: word.counts(ids)?,
                 found: Found::Word(word),
@@ -97,7 +129,7 @@ impl<'a> Clause<'a> {
             let mut counts = Counts::default();
             in_file
                 .iter()
-                .for_each(|found| counts.0[found.zone as usize - 1] += 1);
+                .for_each(|found| counts.add(found.zone, found.role, 1));
             (in_file[0].file, counts)
         };
         let files = occurrences
@@ -106,6 +138,7 @@ impl<'a> Clause<'a> {
             .collect();
         Ok(Self {
             phrase,
+            roles,
             repeats: 1,
             files,
             found: Found::Occurrences(occurrences),
@@ -145,7 +178,9 @@ impl<'a> Terms<'a> {
             for &(languages, ref patterns) in &patterns {
                 let earlier = first..terms.len();
                 let found = shard.segment.terms(patterns)?.into_iter();
-                for (zone, term) in found.filter(|(found, _)| zone.is_none_or(|it| it == *found)) {
+                for (zone, role, term) in
+                    found.filter(|(found, ..)| zone.is_none_or(|it| it == *found))
+                {
                     match terms[earlier.clone()]
                         .iter_mut()
                         .find(|known| known.term == term)
@@ -155,6 +190,7 @@ impl<'a> Terms<'a> {
                             snapshot,
                             shard,
                             zone,
+                            role,
                             term,
                             languages,
                         }),
@@ -166,16 +202,16 @@ impl<'a> Terms<'a> {
     }
 
     fn counts(&self, ids: usize) -> Result<Vec<(u32, Counts)>> {
-        let mut counts = vec![[0; Zone::ALL.len()]; ids];
+        let mut counts = vec![Counts::default(); ids];
         for found in &self.0 {
             found.shard.segment.frequencies(&found.term, |doc, count| {
                 if let Some(owner) = found.owner(doc) {
-                    counts[owner.entry as usize][found.zone as usize - 1] += count;
+                    counts[owner.entry as usize].add(found.zone, found.role, count);
                 }
             })?;
         }
         Ok((0..)
-            .zip(counts.into_iter().map(Counts))
+            .zip(counts)
             .filter(|(_, counts)| *counts != Counts::default())
             .collect())
     }
@@ -195,6 +231,7 @@ impl<'a> Terms<'a> {
                     file: owner.entry,
                     zone,
                     position: start + position,
+                    role: term.role,
                 }));
             })?;
         }

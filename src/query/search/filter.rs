@@ -11,6 +11,7 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime};
 
 use super::lex::bad;
+use super::roles::Roles;
 use crate::index::Entry;
 use crate::index::text::words::fold;
 use crate::query::Context;
@@ -33,6 +34,7 @@ pub enum Filter {
     },
     LinksTo(RelPath),
     Agent(&'static str),
+    Role(Roles),
     /// A file that a tool call wrote, by its whole path or the end of that.
     Touched(PathBuf),
 }
@@ -127,6 +129,7 @@ impl Filter {
                         .ok_or_else(|| bad(format!("agent: takes one of {}", agents.join(", "))))?,
                 )
             }
+            ("role", _) => Self::Role(Roles::parse(value)?),
             ("touched", _) => Self::Touched(value.trim_start_matches("./").into()),
             _ => Self::Meta(
                 key.strip_prefix("meta.").unwrap_or(key).into(),
@@ -148,7 +151,7 @@ impl Filter {
             Self::Meta(key, Condition::Text(text)) if text.starts_with(['<', '>']) => Some(
                 format!("meta.{key}: compares only with a number, or a date such as 2026-01-31"),
             ),
-            Self::Agent(_) | Self::Touched(_) => no_sessions(context),
+            Self::Agent(_) | Self::Role(_) | Self::Touched(_) => no_sessions(context),
             _ => None,
         }
     }
@@ -194,6 +197,7 @@ impl Filter {
                     .as_log()
                     .is_some_and(|log| log.agent() == *agent)
             }),
+            Self::Role(roles) => each(&|file| roles.can_be_in(file)),
             Self::Touched(path) => {
                 let writes =
                     facts.writes_to(&path.file_name().unwrap_or_default().to_string_lossy())?;
@@ -219,7 +223,7 @@ impl Filter {
 }
 
 /// The hint for a question about sessions, if the source has none.
-pub fn no_sessions(context: &Context<'_>) -> Option<String> {
+fn no_sessions(context: &Context<'_>) -> Option<String> {
     let has_none = context
         .snapshot
         .files()

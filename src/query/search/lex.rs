@@ -2,9 +2,9 @@
 
 use crate::Error;
 
-const KEYS: [&str; 16] = [
+const KEYS: [&str; 17] = [
     "path", "section", "category", "kind", "ext", "tag", "title", "heading", "task", "links-to",
-    "modified", "match", "sort", "limit", "agent", "touched",
+    "modified", "match", "sort", "limit", "agent", "touched", "role",
 ];
 
 const OPENING_QUOTES: [char; 2] = ['"', '“'];

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::clause::Clause;
 use super::languages::QueryLanguages;
 use super::parse::{Expr, Query};
+use super::roles::Roles;
 use crate::Result;
 use crate::query::Context;
 
@@ -26,7 +27,7 @@ pub struct Matches<'a> {
 impl<'a> Matches<'a> {
     pub fn find(query: &'a Query, context: &Context<'a>) -> Result<Self> {
         let mut matches = Self::of_expr(&query.expr, query.languages, context)?;
-        let find = |phrase| Clause::find(phrase, query.languages, context);
+        let find = |phrase| Clause::find(phrase, query.expr.roles(), query.languages, context);
         matches.supporting = query.supporting.iter().map(find).collect::<Result<_>>()?;
         Ok(matches)
     }
@@ -44,7 +45,7 @@ impl<'a> Matches<'a> {
             hints: Vec::new(),
             languages,
         };
-        matches.is_match = matches.evaluate(expr, true, context)?;
+        matches.is_match = matches.evaluate(expr, true, Roles::ANY, context)?;
         Ok(matches)
     }
 
@@ -64,6 +65,7 @@ impl<'a> Matches<'a> {
         &mut self,
         expr: &'a Expr,
         wanted: bool,
+        roles: Roles,
         context: &Context<'a>,
     ) -> Result<Vec<bool>> {
         let snapshot = context.snapshot;
@@ -74,14 +76,14 @@ impl<'a> Matches<'a> {
                 match self
                     .clauses
                     .iter_mut()
-                    .find(|clause| clause.phrase == phrase)
+                    .find(|clause| clause.phrase == phrase && clause.roles == roles)
                 {
                     Some(known) => {
                         known.repeats += u32::from(wanted);
                         known.files.iter().for_each(|&(id, _)| add(id));
                     }
                     None => {
-                        let clause = Clause::find(phrase, self.languages, context)?;
+                        let clause = Clause::find(phrase, roles, self.languages, context)?;
                         clause.files.iter().for_each(|&(id, _)| add(id));
                         self.clauses.extend(wanted.then_some(clause));
                     }
@@ -99,8 +101,13 @@ impl<'a> Matches<'a> {
                     }
                 }
             }
+            // `-role:tool` excludes words, and not the files that have such words.
+            Expr::Not(_) if let Some(roles) = expr.as_roles() => {
+                let files = snapshot.files().filter(|file| roles.can_be_in(file));
+                files.for_each(|file| add(file.id));
+            }
             Expr::Not(excluded) => {
-                let excluded = self.evaluate(excluded, !wanted, context)?;
+                let excluded = self.evaluate(excluded, !wanted, roles, context)?;
                 snapshot
                     .files()
                     .filter(|file| !excluded[file.id as usize])
@@ -111,17 +118,18 @@ impl<'a> Matches<'a> {
                     snapshot.files().for_each(|file| add(file.id));
                     return Ok(set);
                 };
-                set = self.evaluate(first, wanted, context)?;
+                let roles = roles.within(parts);
+                set = self.evaluate(first, wanted, roles, context)?;
                 for part in rest {
                     set.iter_mut()
-                        .zip(self.evaluate(part, wanted, context)?)
+                        .zip(self.evaluate(part, wanted, roles, context)?)
                         .for_each(|(all, one)| *all &= one);
                 }
             }
             Expr::Any(parts) => {
                 for part in parts {
                     set.iter_mut()
-                        .zip(self.evaluate(part, wanted, context)?)
+                        .zip(self.evaluate(part, wanted, roles, context)?)
                         .for_each(|(any, one)| *any |= one);
                 }
             }

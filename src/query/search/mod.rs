@@ -11,6 +11,7 @@ mod phrase;
 mod punctuation;
 mod question;
 mod rank;
+mod roles;
 mod snippet;
 mod supporting;
 mod word;
@@ -18,6 +19,7 @@ mod word;
 use rustc_hash::FxHashMap;
 
 pub use rank::Ranked;
+pub(super) use roles::Roles;
 pub use snippet::Snippet;
 
 use super::{Context, Notes, Search, gaps};
@@ -25,7 +27,7 @@ use crate::{RelPath, Result, parallel};
 pub(super) use languages::QueryLanguages;
 pub(super) use matches::Matches;
 pub(super) use parse::Query;
-pub(super) use rank::{Evidence, Ranking, rank_with};
+pub(super) use rank::{Evidence, Ranking, rank_with, tool_frequency};
 
 /// Every file that `query` matches, in the order of their paths.
 pub fn matching_files(query: &str, context: &Context<'_>) -> Result<Vec<RelPath>> {

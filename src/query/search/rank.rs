@@ -28,6 +28,9 @@ const TITLE_WEIGHT: f32 = 2.0;
 const HEADING_WEIGHT: f32 = 1.0;
 const NAME_WEIGHT: f32 = 1.0;
 
+/// What any number of occurrences in tools' calls and results add up to, beside 1 for one in talk.
+const TOOL_WEIGHT: f32 = 0.1;
+
 /// The bonus for two neighbouring words of the query that stand within `NEAR` words of each other.
 const PROXIMITY_WEIGHT: f32 = 0.4;
 const NEAR: u32 = 5;
@@ -50,6 +53,8 @@ pub struct Ranked<'a> {
     pub file: &'a Entry,
     /// The higher, the better.
     pub score: f32,
+    /// Whether it is a session that has the words only in tools' calls and results.
+    is_only_in_tools: bool,
 }
 
 /// The best files, and where the query's phrases occur in them.
@@ -171,7 +176,13 @@ impl<'a> Statistics<'a> {
         self.by_length(in_text, file)
             + TITLE_WEIGHT * count(Zone::Title)
             + NAME_WEIGHT * count(Zone::Name)
+            + tool_frequency(counts.in_tools as f32)
     }
+}
+
+/// Tools print the same text many times, so no count of it should outweigh something that was said.
+pub fn tool_frequency(count: f32) -> f32 {
+    TOOL_WEIGHT * count / (count + 1.0)
 }
 
 /// A long question repeats the words that it is about.
@@ -194,6 +205,7 @@ fn score<'a>(
         source: context.source,
         file,
         score: 0.0,
+        is_only_in_tools: !matches.clauses.is_empty() && file.format.as_log().is_some(),
     };
     let listed = matches.ids().filter_map(|id| context.snapshot.by_id(id));
     let mut files: Vec<_> = listed.map(unscored).collect();
@@ -206,7 +218,14 @@ fn score<'a>(
             .filter(|(id, _)| matches.is_match[*id as usize]);
         let mut listed = files.iter_mut();
         for (id, counts) in having {
-            if let Some(Ranked { file, score, .. }) = listed.find(|ranked| ranked.file.id == *id) {
+            if let Some(Ranked {
+                file,
+                score,
+                is_only_in_tools,
+                ..
+            }) = listed.find(|ranked| ranked.file.id == *id)
+            {
+                *is_only_in_tools &= counts.is_only_in_tools();
                 let frequency = statistics.frequency(counts, file);
                 *score += statistics.factor(file) * weight * statistics.saturate(frequency);
             }
@@ -241,11 +260,12 @@ pub fn rank_with<'a>(
         .collect();
 
     let total = files.len();
+    let tier = |it: &Ranked<'_>| (it.file.class.temporary, it.is_only_in_tools);
     let order = |a: &Ranked<'_>, b: &Ranked<'_>| {
         let first = match (query.by_recency, query.any) {
             (true, _) => b.file.mtime_ns.cmp(&a.file.mtime_ns),
             (false, true) => Ordering::Equal,
-            (false, false) => a.file.class.temporary.cmp(&b.file.class.temporary),
+            (false, false) => tier(a).cmp(&tier(b)),
         };
         first
             .then(b.score.total_cmp(&a.score))
@@ -271,6 +291,7 @@ pub fn rank_with<'a>(
         source,
         file,
         score,
+        ..
     } in &mut *best
     {
         for pair in evidence[*source].windows(2) {
@@ -284,7 +305,7 @@ pub fn rank_with<'a>(
     best.sort_unstable_by(order);
     cut(&mut files, query.limit);
     if !query.by_recency {
-        // Temporary files come last, and their scores must agree.
+        // Temporary files and tools' output come last, and their scores must agree.
         for index in 1..files.len() {
             files[index].score = files[index].score.min(files[index - 1].score);
         }
@@ -334,7 +355,11 @@ fn gather_evidence(
 fn closeness(first: &Evidence, second: &Evidence, file: &Entry) -> f32 {
     let mut seconds = second.within(file, Zone::Body);
     let mut sum = 0.0;
-    for found in first.within(file, Zone::Body) {
+    for found in first
+        .within(file, Zone::Body)
+        .iter()
+        .filter(|found| !found.is_in_tool())
+    {
         let end = found.position + first.length - 1;
         seconds =
             &seconds[seconds.partition_point(|other| other.position + NEAR < found.position)..];

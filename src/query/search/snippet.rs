@@ -20,6 +20,9 @@ const PASSAGE: u32 = 12;
 /// The most matches that are marked in one line.
 const MAX_MARKED: usize = 64;
 
+/// What a match in a tool's call or result is worth, beside one in talk.
+const TOOL_FACTOR: f32 = 0.1;
+
 /// A line that is shown.
 pub struct Snippet {
     /// Counted from 1.
@@ -56,6 +59,7 @@ struct Mark {
     position: u32,
     /// The number of its evidence.
     clause: usize,
+    is_in_tool: bool,
 }
 
 /// The best lines of `file`, best first. There is always one.
@@ -70,6 +74,7 @@ pub fn choose(
         marks.extend(found.within(file, Zone::Body).iter().map(|at| Mark {
             position: at.position,
             clause,
+            is_in_tool: at.is_in_tool(),
         }));
     }
     marks.sort_by_key(|mark| mark.position);
@@ -126,7 +131,9 @@ fn worth(marks: &[Mark], evidence: &[Evidence]) -> f32 {
         .iter()
         .enumerate()
         .filter(is_first)
-        .map(|(_, mark)| evidence[mark.clause].weight)
+        .map(|(_, mark)| {
+            evidence[mark.clause].weight * if mark.is_in_tool { TOOL_FACTOR } else { 1.0 }
+        })
         .sum()
 }
 
