@@ -79,9 +79,18 @@ impl Watcher {
         failure.map_or(Ok(()), |(_, error)| Err(error))
     }
 
+    /// Watches directories that are about to be listed, and returns those that every question must
+    /// look at again. Nothing can happen in one that is gone, or be seen in one that is shut.
+    pub fn add_for_listing(&self, dirs: &[RelPath]) -> Vec<(RelPath, Error)> {
+        let harmless = [ErrorKind::NotFound, ErrorKind::Os(libc::EACCES)];
+        let mut failures = self.add_all(dirs);
+        failures.retain(|(_, error)| !harmless.contains(&error.kind()));
+        failures
+    }
+
     /// Watches many directories in one exchange, and returns those whose changes will not all be
     /// reported: they have no watch, or lie on a remote filesystem.
-    pub fn add_all(&self, dirs: &[RelPath]) -> Vec<(RelPath, Error)> {
+    fn add_all(&self, dirs: &[RelPath]) -> Vec<(RelPath, Error)> {
         let mut operations: Vec<_> = dirs
             .iter()
             .map(|dir| {

@@ -224,11 +224,7 @@ impl Worker {
             dirty: &backlog.dirty,
             watch: &mut |dirs| {
                 if let Some(Ok(watcher)) = &shared.watcher {
-                    // Nothing can happen in a directory that is gone, or be seen in one that is shut.
-                    let matters = |(_, error): &(_, Error)| {
-                        !matches!(error.errno(), libc::ENOENT | libc::EACCES)
-                    };
-                    unwatched.extend(watcher.add_all(dirs).into_iter().filter(matters));
+                    unwatched.extend(watcher.add_for_listing(dirs));
                 }
             },
             is_awaited: backlog.demanded,
@@ -238,7 +234,7 @@ impl Worker {
         if let Some(history) = &shared.history {
             // A sweep, a command or a hard link can show changes for which there was no event.
             let is_news = |path: &&RelPath| !backlog.dirty.contains_key(*path);
-            history.note_found(changed.iter().filter(is_news));
+            history.note_found(index.snapshot(), changed.iter().filter(is_news));
         }
         Ok(Arc::new(index.snapshot().clone()))
     }

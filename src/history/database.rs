@@ -1,7 +1,7 @@
 //! The SQLite file that holds a directory's history: its versions, its settings and its lock.
 
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -38,6 +38,9 @@ const FROM_VERSION_1: [&str; 2] = [
 
 /// Opens the history at `path`, creating or migrating it if need be.
 pub fn open(path: &Path) -> Result<Connection> {
+    // SQLite gives its other files the same mode. To open and close one that exists would drop
+    // this process's locks on it.
+    let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
     let opened = || {
         let db = connect(path, OpenFlags::default())?;
         // A power cut can lose the commits since the last checkpoint, but not the file.

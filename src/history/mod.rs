@@ -40,12 +40,14 @@ pub use self::journal::{Filter, Journal, Mark, Summary};
 use self::pace::Urgency;
 pub use self::past::{Difference, Past};
 pub use self::restore::Restorer;
+use self::round::Hint;
 pub use self::trim::Limits;
 pub use self::undo::{Step, Undo};
 pub use self::versions::{NamedVersion, Replaced, Versions};
 pub use self::when::{Moment, When, parse_age};
 use self::worker::{Inbox, Mounted};
 pub use self::writer::Writer;
+use crate::index::Snapshot;
 use crate::source::Source;
 use crate::tree::{DirTree, Tree};
 use crate::watch::Watcher;
@@ -113,6 +115,8 @@ struct Shared {
     watcher: Option<Arc<Watcher>>,
     hints: Arc<Hints>,
     credits: Mutex<Credits>,
+    /// Spares a new journal from hashing the files that a command has just indexed.
+    indexed: Mutex<Option<Snapshot>>,
 }
 
 /// Takes word of the paths that may have changed.
@@ -124,9 +128,14 @@ pub struct Hints {
 }
 
 impl Hints {
-    /// Notes that something may differ at or below `path`, and whether it was written to.
+    /// Notes that something has just happened at or below `path`, and whether it was a write.
     pub fn note(&self, path: &RelPath, written: bool) {
-        if self.inbox.lock().note(path, written) {
+        let time_ns = (!path.is_root()).then(now_ns);
+        self.add(path, Hint { written, time_ns });
+    }
+
+    fn add(&self, path: &RelPath, hint: Hint) {
+        if self.inbox.lock().note(path, hint) {
             self.work_arrived.notify_one();
         }
     }
@@ -146,6 +155,7 @@ impl History {
             watcher,
             hints,
             credits: Mutex::default(),
+            indexed: Mutex::default(),
         });
         let worker = Mutex::new(Some(worker::spawn(shared.clone())));
         Some(Self { shared, worker })
@@ -205,16 +215,19 @@ impl History {
     }
 
     /// Takes word of `paths` at which the indexer found changes. The history begins at the first call.
-    pub(crate) fn note_found<'a>(&self, paths: impl Iterator<Item = &'a RelPath>) {
+    pub(crate) fn note_found<'a>(&self, index: &Snapshot, paths: impl Iterator<Item = &'a RelPath>) {
         let Shared { watcher, hints, .. } = &*self.shared;
         let paths: Vec<_> = paths.take(MANY_PATHS).collect();
         let has_begun = hints.inbox.lock().rounds_begun > 0;
         // A command that finds nothing changed does not even open the journal.
         let must_begin = !has_begun && (watcher.is_some() || !Journal::exists(&self.shared.source));
+        if must_begin && watcher.is_none() {
+            *self.shared.indexed.lock() = Some(index.clone());
+        }
         if must_begin || paths.len() == MANY_PATHS {
             return hints.note(&RelPath::root(), false);
         }
-        paths.into_iter().for_each(|path| hints.note(path, false));
+        paths.into_iter().for_each(|path| hints.add(path, Hint::default()));
     }
 
     /// Runs `search`, and returns once each file that it can have seen is read as a version. That
@@ -257,7 +270,7 @@ impl History {
             inbox.keeps = Some(true);
         }
         if !is_watched || thoroughness >= Thoroughness::Rescan {
-            inbox.note(&RelPath::root(), false);
+            inbox.note(&RelPath::root(), Hint::default());
         }
         inbox.is_asked = true;
         let round = inbox.demand(Urgency::Complete);
@@ -273,6 +286,11 @@ impl History {
             cancel.check()?;
             hints.progressed.wait_for(&mut inbox, CANCEL_CHECK);
         }
+    }
+
+    /// The journal as far as it could be written, if it is open.
+    pub fn recorded_so_far(&self) -> Option<Arc<Journal>> {
+        self.shared.hints.inbox.lock().opened.clone()
     }
 
     /// Why changes are not being recorded, if so.
@@ -320,3 +338,6 @@ pub(crate) fn timestamp(nanoseconds: i64) -> String {
     let time = jiff::Timestamp::from_nanosecond(nanoseconds.into()).unwrap_or_default();
     format!("{time:.0}")
 }
+
+#[cfg(test)]
+mod tests;

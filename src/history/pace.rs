@@ -38,8 +38,10 @@ pub enum Urgency {
 #[derive(Clone, Copy, Debug)]
 pub struct Held {
     since: Instant,
-    /// When it was first seen, by the wall clock.
-    pub seen_ns: i64,
+    /// The start of the last round that did not see it.
+    pub made_after: Instant,
+    /// When it happened, by the wall clock.
+    pub time_ns: i64,
     pub until: Instant,
     /// The least urgency that records it sooner.
     pub yields_to: Urgency,
@@ -50,16 +52,19 @@ pub struct Held {
 pub struct Pace {
     /// What the last round held back.
     pub held: FxHashMap<RelPath, Held>,
+    /// When the last round began.
+    pub last_round: Option<Instant>,
     /// When each busy file will have its whole burst again.
     recovered: FxHashMap<RelPath, Instant>,
 }
 
 impl Pace {
-    /// Whether the change that left `meta` at `path` should wait.
-    pub fn hold(&self, path: &RelPath, meta: Option<&Meta>, urgency: Urgency) -> Option<Held> {
+    /// Whether the change that left `meta` at `path` at `time_ns` should wait.
+    pub fn hold(&self, path: &RelPath, meta: Option<&Meta>, time_ns: i64, urgency: Urgency) -> Option<Held> {
         let now = Instant::now();
         let earlier = self.held.get(path);
-        let (since, seen_ns) = earlier.map_or((now, now_ns()), |held| (held.since, held.seen_ns));
+        let new = (now, self.last_round.unwrap_or(now));
+        let (since, made_after) = earlier.map_or(new, |held| (held.since, held.made_after));
         let (until, yields_to) = match meta {
             None => (since + REPLACING, Urgency::Complete),
             // `program > file` empties the file long before it writes.
@@ -77,7 +82,8 @@ impl Pace {
         };
         (until > now && urgency < yields_to).then_some(Held {
             since,
-            seen_ns,
+            made_after,
+            time_ns,
             until,
             yields_to,
         })

@@ -7,14 +7,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rusqlite::{Connection, params};
-use rustc_hash::FxHashMap;
 
 use super::capture::{self, Capture, Captured, Job};
 use super::database::{self, MountLock, Settings, run};
 use super::files::{self, Known};
 use super::locate::Identity;
 use super::pace::{Pace, Urgency};
-use super::round::{Listing, Recorded, Round};
+use super::round::{Dirty, Hint, Listing, Recorded, Round};
 use super::{Journal, Origin, Shared, now_ns, trim};
 use crate::index::{Rules, Scan, is_marker};
 use crate::tree::Kind;
@@ -104,7 +103,7 @@ impl Recorder {
     /// before anything waits for the disk.
     pub fn record(
         &mut self,
-        dirty: &FxHashMap<RelPath, bool>,
+        dirty: &Dirty,
         urgency: Urgency,
         on_read: &dyn Fn(),
     ) -> Result<()> {
@@ -135,7 +134,7 @@ impl Recorder {
                 .settle(path, meta.as_ref(), began);
         }
         self.pace.count(recorded.changed.iter());
-        self.pace.held = recorded.held;
+        (self.pace.held, self.pace.last_round) = (recorded.held, Some(began));
         if !recorded.changed.is_empty() {
             trim::to_size(&self.db)?;
         }
@@ -143,7 +142,7 @@ impl Recorder {
             trim::changes(&self.db, trim::MAX_CHANGES)?;
         }
         if recorded.changed_a_link && !listing.tops[0].is_root() {
-            let everything = FxHashMap::from_iter([(RelPath::root(), false)]);
+            let everything = Dirty::from_iter([(RelPath::root(), Hint::default())]);
             return self.record(&everything, urgency, &|| {});
         }
         Ok(())
@@ -152,14 +151,19 @@ impl Recorder {
     fn compare(
         &self,
         listing: &Listing,
-        dirty: &FxHashMap<RelPath, bool>,
+        dirty: &Dirty,
         urgency: Urgency,
     ) -> Result<Recorded> {
         let Some(settings) = Settings::read_if_any(&self.db)? else {
             // These files were there before us, so they get no rows.
+            let indexed = self.shared.indexed.lock().take();
             self.begin(listing.files.iter().map(|(path, meta)| {
                 let mut known = Known::new(&Captured::unread(meta));
-                known.is_unread = true;
+                let entry = indexed.as_ref().and_then(|index| index.entry(path));
+                let state = (meta.ino, meta.size, meta.mtime_ns);
+                let same = entry.filter(|it| (it.ino, it.size, it.mtime_ns.into()) == state);
+                known.digest = same.and_then(|entry| entry.digest);
+                known.is_unread = known.digest.is_none();
                 (path.clone(), known)
             }))?;
             return Ok(Recorded::default());
@@ -287,8 +291,8 @@ impl Recorder {
             tree: source.tree(),
             rules: &mut self.rules,
             watch: &mut |dirs| {
-                let failures = watcher.iter().flat_map(|watcher| watcher.add_all(dirs));
-                self.is_blind |= failures.count() > 0;
+                let blind = watcher.as_ref().map(|watcher| watcher.add_for_listing(dirs));
+                self.is_blind |= blind.is_some_and(|dirs| !dirs.is_empty());
             },
             cancel: &Cancel::default(),
         }

@@ -20,6 +20,25 @@ use crate::index::is_gone;
 use crate::tree::{Kind, Meta, Tree};
 use crate::{RelPath, Result};
 
+/// What is known of a path that may have changed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hint {
+    /// The file is read whatever its times say.
+    pub written: bool,
+    /// When its last event came, if it had one.
+    pub time_ns: Option<i64>,
+}
+
+impl Hint {
+    pub fn merge(&mut self, other: Self) {
+        self.written |= other.written;
+        self.time_ns = self.time_ns.max(other.time_ns);
+    }
+}
+
+/// The paths at or below which something may have changed.
+pub type Dirty = FxHashMap<RelPath, Hint>;
+
 /// What a walk found at and below some paths.
 pub struct Listing {
     pub tops: Vec<RelPath>,
@@ -63,8 +82,7 @@ pub struct Recorded {
 /// Compares a [`Listing`] with the journal, inside a transaction.
 pub struct Round<'a> {
     pub capture: Capture<'a>,
-    /// The paths that were written to are `true`, and are read whatever their times say.
-    pub dirty: &'a FxHashMap<RelPath, bool>,
+    pub dirty: &'a Dirty,
     pub pace: &'a Pace,
     pub urgency: Urgency,
     pub credits: &'a Mutex<Credits>,
@@ -86,7 +104,7 @@ impl Round<'_> {
             .map(|(path, meta)| (path, meta, known.remove(path)))
             .filter(|(path, meta, before)| {
                 let is_current = |it: &Known| it.is_current(meta) && it.hidden_id.is_none();
-                !before.as_ref().is_some_and(is_current) || self.dirty.get(*path) == Some(&true)
+                !before.as_ref().is_some_and(is_current) || self.dirty.get(*path).is_some_and(|hint| hint.written)
             })
             .collect();
         let (mut departures, hidden) = self.sort_missing(known, listing);
@@ -117,15 +135,15 @@ impl Round<'_> {
 
         let noticed_ns = now_ns();
         for (path, before) in departures.into_values().flatten() {
-            if let Some(held) = self.pace.hold(&path, None, self.urgency) {
+            let time_ns = self.event_time(&path).unwrap_or(noticed_ns);
+            if let Some(held) = self.pace.hold(&path, None, time_ns, self.urgency) {
                 recorded.held.insert(path, held);
                 continue;
             }
             files::remove(db, &path)?;
             let remover = self.credits.lock().remover(&path, listing.began);
-            let held = self.pace.held.get(&path);
             rows.push(Row {
-                time_ns: held.map_or(noticed_ns, |held| held.seen_ns),
+                time_ns,
                 kind: ChangeKind::Delete,
                 path: path.clone(),
                 old_path: None,
@@ -142,6 +160,14 @@ impl Round<'_> {
             files::put(db, &path, &known)?;
         }
         Ok(recorded)
+    }
+
+    /// When the last event came for `path`, or else for the nearest directory above it.
+    fn event_time(&self, path: &RelPath) -> Option<i64> {
+        let held = self.pace.held.get(path).map(|held| held.time_ns);
+        let time = |path: &RelPath| self.dirty.get(path)?.time_ns;
+        let mut above = iter::successors(path.parent(), RelPath::parent);
+        time(path).or(held).or_else(|| above.find_map(|dir| time(&dir)))
     }
 
     /// Parts the known files that were not listed into those that are gone and those that have
@@ -190,7 +216,8 @@ impl Round<'_> {
                 Some(_) => {}
                 None => {
                     let is_same = before.as_ref().is_some_and(|it| it.is_same_file(meta));
-                    let held = self.pace.hold(&path, Some(meta), self.urgency);
+                    let time_ns = self.event_time(&path).unwrap_or_else(now_ns);
+                    let held = self.pace.hold(&path, Some(meta), time_ns, self.urgency);
                     if let Some(held) = held.filter(|_| !is_same) {
                         recorded.held.insert(path, held);
                         continue;
@@ -230,12 +257,12 @@ impl Round<'_> {
             Some((old_path, _)) => credits.remover(old_path, looked),
             None => credits.writer(path, &file.meta, looked),
         };
-        // The ctime dates a change that nobody watched, unless the file came with its directory.
         let changed_ns = clamp(file.meta.ctime_ns);
-        let time_ns = if changed_ns > floor_ns {
-            changed_ns
-        } else {
-            i64::MAX
+        let time_ns = match self.event_time(path) {
+            Some(event_ns) => event_ns.max(changed_ns),
+            // The ctime dates a change that nobody watched, unless the file came with its directory.
+            None if changed_ns > floor_ns => changed_ns,
+            None => i64::MAX,
         };
         let row = |kind, old_path, before: Option<&Known>, after| Row {
             time_ns,

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
-
 use super::database::{self, Settings};
 use super::pace::{QUIET, Urgency};
 use super::recorder::Recorder;
+use super::round::{Dirty, Hint};
 use super::{Contents, HistoryStatus, Journal, Shared, credits, files, trim};
 use crate::index::tool_directory;
 use crate::{Context, Error, ErrorKind, RelPath, Result};
@@ -45,8 +44,7 @@ pub struct Mounted {
 /// The work that waits for the thread, and how far it has come.
 #[derive(Default)]
 pub struct Inbox {
-    /// With whether each was written to.
-    dirty: FxHashMap<RelPath, bool>,
+    dirty: Dirty,
     /// When the first and the last of them were noted.
     span: Option<(Instant, Instant)>,
     demanded: Option<Urgency>,
@@ -64,6 +62,8 @@ pub struct Inbox {
     pub rounds_ended: u64,
     /// What the last round left.
     pub outcome: Option<Result<Arc<Journal>>>,
+    /// The journal that is open, even if it cannot be written.
+    pub opened: Option<Arc<Journal>>,
     pub status: HistoryStatus,
     pub has_stopped: bool,
 }
@@ -76,12 +76,12 @@ pub fn may_be_recorded(path: &RelPath) -> bool {
 
 impl Inbox {
     /// Notes a change, and returns whether it is the first since the last round.
-    pub fn note(&mut self, path: &RelPath, written: bool) -> bool {
+    pub fn note(&mut self, path: &RelPath, hint: Hint) -> bool {
         if !may_be_recorded(path) {
             return false;
         }
         if self.dirty.len() < MAX_PATHS {
-            *self.dirty.entry(path.clone()).or_default() |= written;
+            self.dirty.entry(path.clone()).or_default().merge(hint);
         } else {
             self.dirty.entry(RelPath::root()).or_default();
         }
@@ -110,7 +110,7 @@ impl Inbox {
 
 /// What one round is to do.
 struct Work {
-    dirty: FxHashMap<RelPath, bool>,
+    dirty: Dirty,
     noted: u64,
     urgency: Urgency,
     is_asked: bool,
@@ -171,7 +171,7 @@ impl Worker {
         }
         let mut inbox = self.shared.hints.inbox.lock();
         inbox.outcome = Some(Err(Error::other("the change journal is closed")));
-        inbox.has_stopped = true;
+        (inbox.opened, inbox.has_stopped) = (None, true);
     }
 
     fn next_task(&mut self) -> Option<Task> {
@@ -236,8 +236,8 @@ impl Worker {
             inbox.rounds_ended += 1;
             if has_failed {
                 // The changes are still to be recorded, and their writers are still known.
-                for (path, written) in &work.dirty {
-                    inbox.note(path, *written);
+                for (path, hint) in &work.dirty {
+                    inbox.note(path, *hint);
                 }
                 inbox.keeps = inbox.keeps.or(work.keeps);
             } else if has_read_all {
@@ -340,6 +340,7 @@ impl Worker {
         if let Ok((_, status)) = &outcome {
             inbox.status = *status;
         }
+        inbox.opened = self.recorder.as_ref().map(|it| it.journal.clone());
         inbox.outcome = Some(outcome.map(|(journal, _)| journal));
         update(&mut inbox);
         self.shared.hints.progressed.notify_all();
@@ -347,7 +348,9 @@ impl Worker {
 
     /// Forgets what no round after the one that `began` then can need.
     fn expire(&mut self, began: Instant) {
-        self.shared.credits.lock().expire(began);
+        let held = self.recorder.iter().flat_map(|it| it.pace.held.values());
+        let oldest = held.map(|held| held.made_after).fold(began, Instant::min);
+        self.shared.credits.lock().expire(oldest);
         self.recorder.iter_mut().for_each(|it| it.pace.expire());
         self.last_expiry = began;
     }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 
 use super::{Content, Listing, Node, Visit, size_limit};
-use crate::history::{Journal, Thoroughness, Versions, When};
+use crate::history::{History, Journal, Thoroughness, Versions, When};
 use crate::query::Question;
 use crate::query::history::{self, HistoryQuestion};
 use crate::render::{self, Format};
 use crate::tree::{Kind, Meta, Tree};
-use crate::{Error, RelPath, Result};
+use crate::{Error, ErrorKind, RelPath, Result};
 
 /// A file or directory of the past. What is below such a directory never changes.
 #[derive(Clone)]
@@ -69,7 +69,13 @@ fn when(name: &[u8]) -> Result<When> {
 
 fn kept_at(visit: &Visit<'_>, path: &RelPath) -> Result<Kept> {
     let (name, rest) = (path.as_bytes().split_once_str("/")).unwrap_or((path.as_bytes(), b""));
-    let (when, journal) = (when(name)?, journal(visit)?);
+    let when = when(name)?;
+    let journal = journal(visit).or_else(|error| {
+        // On a full disk the latest changes are missing, which only a time can depend on.
+        let is_harmless = error.kind() == ErrorKind::NoSpace && !matches!(when, When::Time(_));
+        let so_far = visit.engine().history().and_then(History::recorded_so_far);
+        so_far.filter(|_| is_harmless).ok_or(error)
+    })?;
     let moment = journal.moment(&when)?;
     Kept::new(
         Arc::new(journal.at(moment)),

@@ -9,11 +9,11 @@ use super::grep::Pattern;
 use super::{Answer, Grep, Line, Notes, Payload};
 use crate::engine::Engine;
 use crate::history::{
-    Change, Difference, Filter, Journal, Summary, Thoroughness, When, no_history,
+    Change, Difference, Filter, History, Journal, Summary, Thoroughness, When, no_history,
 };
 use crate::index::MAX_TEXT_BYTES;
 use crate::workspace::INDEXES;
-use crate::{Cancel, RelPath, Result};
+use crate::{Cancel, ErrorKind, RelPath, Result};
 
 /// A question about the past of the first source.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,10 +83,15 @@ pub fn answer(
         HistoryQuestion::Summary(thoroughness) => *thoroughness,
         _ => Thoroughness::Contents,
     };
-    let journal = engine
-        .journal(thoroughness, cancel)?
-        .ok_or_else(no_history)?;
     let mut notes = Notes::default();
+    let journal = match engine.journal(thoroughness, cancel) {
+        // On a full disk the past can still be read. Commands that write ask for the summary.
+        Err(error) if error.kind() == ErrorKind::NoSpace && !matches!(question, HistoryQuestion::Summary(_)) => {
+            notes.gaps.push(format!("the latest changes are missing: {error}"));
+            engine.history().and_then(History::recorded_so_far).ok_or(error)?
+        }
+        journal => journal?.ok_or_else(no_history)?,
+    };
     let answer = match question {
         HistoryQuestion::Log(question) => HistoryAnswer::Log {
             changes: log(question, &journal, &mut notes)?,

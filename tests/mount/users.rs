@@ -98,9 +98,10 @@ fn other_users_learn_nothing_through_indexes() {
         r#"echo 'the password is quokka' > ws/secret.md && chmod 600 ws/secret.md
         mkdir ws/indexes && echo private > ws/indexes/own.txt && chmod 600 ws/indexes/own.txt
         workfs mount --allow-other $MOUNT
-        cd "$ROOT/indexes"
+        cd "$ROOT/indexes"; workfs mark m; echo more >> ../secret.md
         for name in hits/quokka.txt search/quokka/secret.md grep/quokka.txt json/quokka.jsonl views/files.txt \
-            about/secret.md.md 'sql/select 1.csv' catalog.sqlite status.json health.json own.txt; do
+            about/secret.md.md 'sql/select 1.csv' catalog.sqlite status.json health.json own.txt \
+            at/m/secret.md history/secret.md/* diff/m.diff; do
             # The owner's read leaves it in the kernel's caches.
             test -n "$(tr -d '\0' < "$name")"
             refused 'Permission denied' stranger cat "$name"

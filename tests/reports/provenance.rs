@@ -199,19 +199,33 @@ fn a_damaged_journal_is_kept_and_stops_only_what_needs_it() {
 }
 
 #[test]
-fn a_journal_of_version_1_still_opens_and_grows() {
-    let workspace = journalled();
-    let journal = journal_file(&workspace);
-    workspace.sh("rm .state/workfs/journals/*").ok();
-    let dump = include_str!("fixtures/journal-v1.sql");
-    rusqlite::Connection::open(journal)
+fn a_journal_of_version_1_migrates_whole_and_grows() {
+    let workspace = Workspace::new(&[("notes/a.md", "one\n")]);
+    // Version 1 named a journal after its directory's path.
+    let key = Digest::of(workspace.path(SOURCE).to_str().unwrap().as_bytes());
+    let journal = format!(".state/workfs/journals/{key:.32}.sqlite");
+    workspace.write(&journal, "");
+    rusqlite::Connection::open(workspace.path(journal))
         .unwrap()
-        .execute_batch(dump)
+        .execute_batch(include_str!("fixtures/journal-v1.sql"))
         .unwrap();
+
     let expected = [
         "create a.md tee planner",
         "rename a.md notes/a.md",
         "change notes/a.md",
     ];
     assert_eq!(history(&workspace, &[]), expected);
+    assert_eq!(
+        workspace.csv("select id, time, origin, pid, uid, substr(after_sha256, 1, 7) from changes where id < 3"),
+        "1,2026-03-01T09:00:01.000Z,mount,4242,1000,01d09d1\n2,2026-03-01T09:00:02.000Z,outside,,,01d09d1\n"
+    );
+    workspace.workfs(&["mark", "upgraded"]).ok();
+    let patches = workspace.workfs(&["log", "-p"]).ok();
+    assert_eq!(patches.matches("no contents were being kept").count(), 2);
+
+    let moved = "mv agent-workspace moved; mkdir agent-workspace; echo two > moved/notes/a.md";
+    let script = format!("{moved}; workfs restore -C moved --at upgraded; workfs log -C moved | wc -l");
+    assert_eq!(workspace.sh(&script).ok(), "restored moved/notes/a.md\n5\n");
+    assert!(history(&workspace, &[]).is_empty());
 }
