@@ -20,7 +20,7 @@ pub enum ErrorKind {
     AlreadyExists,
     /// Something is in use.
     Busy,
-    /// The disk, or a table of the kernel, is full.
+    /// The disk or a table of the kernel is full.
     NoSpace,
     /// The input or the answer is past a stated limit.
     TooLarge,
@@ -64,9 +64,9 @@ pub struct Error {
 
 impl Error {
     /// An error of any kind.
-    pub fn new(kind: impl Into<ErrorKind>, message: impl Into<String>) -> Self {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self {
-            kind: kind.into(),
+            kind,
             message: message.into(),
         }
     }
@@ -90,24 +90,6 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
-
-    /// The errno that stands for this error in a mount.
-    pub fn errno(&self) -> i32 {
-        match self.kind {
-            ErrorKind::InvalidInput => libc::EINVAL,
-            ErrorKind::NotFound => libc::ENOENT,
-            ErrorKind::AlreadyExists => libc::EEXIST,
-            ErrorKind::Busy => libc::EBUSY,
-            ErrorKind::NoSpace => libc::ENOSPC,
-            ErrorKind::TooLarge => libc::EFBIG,
-            ErrorKind::TimedOut => libc::ETIMEDOUT,
-            ErrorKind::Cancelled => libc::EINTR,
-            ErrorKind::Damaged => libc::EUCLEAN,
-            ErrorKind::Outdated => libc::ESTALE,
-            ErrorKind::Os(errno) => errno,
-            ErrorKind::Panic | ErrorKind::Other => libc::EIO,
-        }
-    }
 }
 
 impl From<io::Error> for Error {
@@ -120,14 +102,23 @@ impl From<io::Error> for Error {
             return Self::other(error);
         };
         let text = error.to_string();
-        Self::new(errno, text.split(" (os error").next().unwrap_or(&text))
+        Self::new(
+            errno.into(),
+            text.split(" (os error").next().unwrap_or(&text),
+        )
     }
 }
 
 /// Lets an [`Error`] pass through `Read` and `Write` and come out unchanged.
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
-        Self::new(Self::from_raw_os_error(error.errno()).kind(), error)
+        let kind = match error.kind {
+            ErrorKind::InvalidInput => io::ErrorKind::InvalidInput,
+            ErrorKind::NotFound => io::ErrorKind::NotFound,
+            ErrorKind::Os(errno) => Self::from_raw_os_error(errno).kind(),
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
     }
 }
 

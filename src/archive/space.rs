@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 
 use bytesize::ByteSize;
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Fails with `ENOSPC` unless the filesystem of `near` has room for `bytes` in `entries` entries.
 pub fn require(near: impl AsFd, bytes: u64, entries: u64) -> Result<()> {
@@ -20,5 +20,5 @@ pub fn require(near: impl AsFd, bytes: u64, entries: u64) -> Result<()> {
         return Ok(());
     };
     let message = format!("not enough space: {lack}; free some or choose another disk");
-    Err(Error::new(libc::ENOSPC, message))
+    Err(Error::new(ErrorKind::NoSpace, message))
 }

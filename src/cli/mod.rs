@@ -19,8 +19,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::Result;
 use crate::escape::Escaped;
+use crate::{ErrorKind, Result};
 
 const ABOUT: &str =
     "Mount an AI agent's workspace or .work archive, and search it through indexes/.
@@ -99,7 +99,7 @@ pub fn main() -> ExitCode {
         Ok(Exit::Negative) => ExitCode::from(1),
         Ok(Exit::Child(status)) => ExitCode::from(status),
         // The reader has what it wanted, as with `| head`.
-        Err(error) if error.errno() == libc::EPIPE => ExitCode::SUCCESS,
+        Err(error) if error.kind() == ErrorKind::Os(libc::EPIPE) => ExitCode::SUCCESS,
         Err(error) => {
             say(error);
             ExitCode::from(2)

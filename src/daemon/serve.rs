@@ -67,7 +67,7 @@ impl Daemon {
         // A daemon must not keep the directory that it was started in busy.
         std::env::set_current_dir("/")?;
         allow_many_files()?;
-        engine::limit_hoarding();
+        engine::return_large_blocks();
 
         if let Some(tree) = source.dir().filter(|_| plan.mode == Mode::InPlace) {
             tree.pin(&RelPath::root().join(INDEXES))?;

@@ -2,7 +2,7 @@
 //! built a segment, for as long as the mount lasts.
 
 /// Has large blocks returned to the kernel when they are freed.
-pub fn limit_hoarding() {
+pub fn return_large_blocks() {
     #[cfg(target_env = "gnu")]
     for setting in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
         // SAFETY: it only sets a number, under the allocator's own lock.

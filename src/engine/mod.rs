@@ -18,7 +18,7 @@ use parking_lot::{Condvar, Mutex};
 use backlog::Backlog;
 use embedding::Embedder;
 pub use embedding::{MAX_PASSAGES, MeaningStatus, Similarities};
-pub(crate) use memory::{limit_hoarding, release_memory};
+pub(crate) use memory::{release_memory, return_large_blocks};
 pub use status::{Activity, IndexState, Status};
 pub(crate) use worker::without_panic;
 
@@ -52,7 +52,7 @@ struct Shared {
     mode: Mode,
     /// `None` where nothing is to be watched.
     watcher: Option<Result<Arc<Watcher>>>,
-    desk: Arc<Desk>,
+    schedule: Arc<Schedule>,
     embedder: Embedder,
     progress: Progress,
     closing: Cancel,
@@ -61,7 +61,7 @@ struct Shared {
 }
 
 #[derive(Default)]
-struct Desk {
+struct Schedule {
     state: Mutex<State>,
     work_arrived: Condvar,
     round_ended: Condvar,
@@ -80,7 +80,7 @@ struct State {
     unwatched: Vec<(RelPath, Error)>,
 }
 
-impl Desk {
+impl Schedule {
     fn note(&self, path: &RelPath, written: bool) {
         if self.state.lock().backlog.note(path, written) {
             self.work_arrived.notify_one();
@@ -91,7 +91,7 @@ impl Desk {
 impl Shared {
     /// What the last round left, fresh or not.
     fn last_snapshot(&self) -> Option<Arc<Snapshot>> {
-        self.desk.state.lock().outcome.clone()?.ok()
+        self.schedule.state.lock().outcome.clone()?.ok()
     }
 
     /// Returns when the last snapshot's generation is not the one `seen`, or at the latest after `timeout`.
@@ -100,20 +100,20 @@ impl Shared {
             let snapshot = state.outcome.iter().flatten().next();
             snapshot.map(|snapshot| snapshot.generation()) == seen
         };
-        let desk = &self.desk;
-        (desk.round_ended).wait_while_for(&mut desk.state.lock(), is_seen, timeout);
+        let schedule = &self.schedule;
+        (schedule.round_ended).wait_while_for(&mut schedule.state.lock(), is_seen, timeout);
     }
 }
 
 impl Engine {
     /// Returns at once. Whatever goes wrong later is told by queries and by [`Engine::status`].
     pub fn start(source: Arc<Source>, mode: Mode) -> Arc<Self> {
-        let desk = Arc::new(Desk::default());
+        let schedule = Arc::new(Schedule::default());
         let hints = Arc::new(Hints::default());
         let watched = source.watched_dir().filter(|_| mode == Mode::Live);
         let watcher = watched.map(|dir| {
-            let (desk, hints) = (desk.clone(), hints.clone());
-            desk.state.lock().backlog.demand_all();
+            let (schedule, hints) = (schedule.clone(), hints.clone());
+            schedule.state.lock().backlog.demand_all();
             let on_change = move |change| {
                 let (path, written) = match change {
                     Change::Content(path) | Change::Name(path) => (path, true),
@@ -121,7 +121,7 @@ impl Engine {
                     Change::Lost => (RelPath::root(), false),
                 };
                 hints.note(&path, written);
-                desk.note(&path, written);
+                schedule.note(&path, written);
             };
             Watcher::new(dir.clone(), on_change).map(Arc::new)
         });
@@ -130,7 +130,7 @@ impl Engine {
             source,
             mode,
             watcher,
-            desk,
+            schedule,
             embedder: Embedder::default(),
             progress: Progress::default(),
             closing: Cancel::default(),
@@ -176,7 +176,7 @@ impl Engine {
             Some(history) => history.credit(path, writer, change),
             None => change(),
         }?;
-        self.shared.desk.note(path, true);
+        self.shared.schedule.note(path, true);
         Ok(result)
     }
 
@@ -199,11 +199,11 @@ impl Engine {
     fn await_round(&self, watched: bool, cancel: &Cancel) -> Result<Arc<Snapshot>> {
         let Shared {
             watcher,
-            desk,
+            schedule,
             closing,
             ..
         } = &*self.shared;
-        let mut guard = desk.state.lock();
+        let mut guard = schedule.state.lock();
         let state = &mut *guard;
         let in_round = state.rounds_begun > state.rounds_ended;
         match &state.outcome {
@@ -222,7 +222,7 @@ impl Engine {
         if !state.backlog.is_empty() {
             state.backlog.demand();
             awaited += 1;
-            desk.work_arrived.notify_one();
+            schedule.work_arrived.notify_one();
         }
         loop {
             // A rebuild that was asked for meanwhile takes the outcome away again.
@@ -235,14 +235,14 @@ impl Engine {
             }
             cancel.check()?;
             closing.check()?;
-            desk.round_ended.wait_for(&mut guard, CANCEL_CHECK);
+            schedule.round_ended.wait_for(&mut guard, CANCEL_CHECK);
         }
     }
 
     /// Has the index thrown away and built again before the next answer.
     pub fn rebuild(&self) {
-        self.shared.desk.state.lock().backlog.demand_rebuild();
-        self.shared.desk.work_arrived.notify_one();
+        self.shared.schedule.state.lock().backlog.demand_rebuild();
+        self.shared.schedule.work_arrived.notify_one();
     }
 
     /// Records the changes that are still pending, and returns once the index is closed.
@@ -252,19 +252,19 @@ impl Engine {
         };
         let Shared {
             watcher,
-            desk,
+            schedule,
             closing,
             ..
         } = &*self.shared;
-        let is_built = matches!(desk.state.lock().outcome, Some(Ok(_)));
+        let is_built = matches!(schedule.state.lock().outcome, Some(Ok(_)));
         if is_built && watcher.is_some() {
             // The next start then finds the index up to date.
             let _ = self.fresh(&Cancel::default());
         }
         self.shared.embedder.close();
         closing.cancel();
-        let state = desk.state.lock();
-        desk.work_arrived.notify_one();
+        let state = schedule.state.lock();
+        schedule.work_arrived.notify_one();
         drop(state);
         let _ = worker.join();
         self.history().inspect(|history| history.close());

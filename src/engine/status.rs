@@ -84,7 +84,7 @@ impl Engine {
         let shared = &self.shared;
         let misplaced = shared.source.check_in_place().err();
         let meaning = shared.embedder.status(shared.last_snapshot().as_deref());
-        let state = shared.desk.state.lock();
+        let state = shared.schedule.state.lock();
         let snapshot = state
             .outcome
             .as_ref()

@@ -78,7 +78,7 @@ impl Worker {
         while self.shared.mode == Mode::Once && self.wants_compacting(false) {
             self.compact(false);
         }
-        self.shared.desk.state.lock().outcome = Some(Err(Error::other("the index is closed")));
+        self.shared.schedule.state.lock().outcome = Some(Err(Error::other("the index is closed")));
         if let Some(Err(error)) = self.index.map(Index::close) {
             log::warn!("cannot close the index: {error}");
         }
@@ -94,8 +94,8 @@ impl Worker {
         let quick_merge = live && self.wants_compacting(false);
         let slow_merge =
             (live && self.wants_compacting(true)).then(|| self.last_round + IDLE_AFTER);
-        let desk = &self.shared.desk;
-        let mut state = desk.state.lock();
+        let schedule = &self.shared.schedule;
+        let mut state = schedule.state.lock();
         while !self.shared.closing.is_cancelled() {
             let now = Instant::now();
             let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
@@ -121,8 +121,8 @@ impl Worker {
                 .flatten()
                 .min()
             {
-                Some(time) => _ = desk.work_arrived.wait_until(&mut state, time),
-                None => desk.work_arrived.wait(&mut state),
+                Some(time) => _ = schedule.work_arrived.wait_until(&mut state, time),
+                None => schedule.work_arrived.wait(&mut state),
             }
         }
         None
@@ -146,12 +146,12 @@ impl Worker {
         self.plan_after(&backlog, began);
 
         let shared = &self.shared;
-        let mut state = shared.desk.state.lock();
+        let mut state = shared.schedule.state.lock();
         shared.progress.total.store(0, Ordering::Relaxed);
         state.outcome = Some(outcome);
         state.unwatched = unwatched;
         state.rounds_ended += 1;
-        shared.desk.round_ended.notify_all();
+        shared.schedule.round_ended.notify_all();
         drop(state);
         if shared.mode == Mode::Live && began.elapsed() > LONG_ROUND {
             memory::release_memory();
@@ -206,7 +206,7 @@ impl Worker {
                 .is_some_and(|index| !index.snapshot().is_intact());
         if rebuild {
             // Queries must wait from here on, and the status must say so.
-            shared.desk.state.lock().outcome = None;
+            shared.schedule.state.lock().outcome = None;
             self.index = None;
         }
         let index = match &mut self.index {
@@ -233,8 +233,8 @@ impl Worker {
         })?;
         if let Some(history) = &shared.history {
             // A sweep, a command or a hard link can show changes for which there was no event.
-            let is_news = |path: &&RelPath| !backlog.dirty.contains_key(*path);
-            history.note_found(index.snapshot(), changed.iter().filter(is_news));
+            let is_unreported = |path: &&RelPath| !backlog.dirty.contains_key(*path);
+            history.note_found(index.snapshot(), changed.iter().filter(is_unreported));
         }
         Ok(Arc::new(index.snapshot().clone()))
     }
@@ -255,7 +255,7 @@ impl Worker {
         let is_damage = merged
             .as_ref()
             .is_err_and(|error| !is_intact || self.is_damage(error));
-        let mut state = self.shared.desk.state.lock();
+        let mut state = self.shared.schedule.state.lock();
         state.compacting = false;
         match merged {
             Ok(snapshot) => state.outcome = Some(Ok(Arc::new(snapshot))),

@@ -5,7 +5,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::Link;
 use super::conversation::ToolWrite;
-use super::format::{FactReader, Location};
+use super::format::{FactExtractor, Location};
 use crate::RelPath;
 use crate::workspace::Category;
 
@@ -118,7 +118,7 @@ impl Facts {
 #[derive(Default)]
 pub(super) struct Summary(Vec<u8>);
 
-impl FactReader for Summary {
+impl FactExtractor for Summary {
     fn read(&mut self, piece: &[u8]) {
         let room = SUMMARY_SOURCE - self.0.len();
         self.0.extend_from_slice(&piece[..piece.len().min(room)]);

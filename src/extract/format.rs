@@ -29,7 +29,7 @@ pub trait FileFormat: Sync {
     fn blocks<'a>(&self, piece: &'a [u8]) -> Vec<Block<'a>>;
 
     /// Starts to read the facts of one file.
-    fn fact_reader(&self) -> Box<dyn FactReader> {
+    fn fact_extractor(&self) -> Box<dyn FactExtractor> {
         Box::new(Summary::default())
     }
 
@@ -77,7 +77,7 @@ impl fmt::Debug for dyn FileFormat {
 }
 
 /// Gathers the facts of one file from its pieces.
-pub trait FactReader {
+pub trait FactExtractor {
     /// Takes the next piece. This runs for unchanged pieces too, so it must be cheap.
     fn read(&mut self, piece: &[u8]);
 

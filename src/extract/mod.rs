@@ -16,7 +16,7 @@ mod text;
 pub use confidential::{has_private_key, is_confidential_name};
 pub use escapes::{PAD, unpadded};
 pub use facts::{Facts, Section, Task, is_skill, number};
-pub use format::{Block, FactReader, FileFormat, Location, Message, Role};
+pub use format::{Block, FactExtractor, FileFormat, Location, Message, Role};
 pub use markdown::{Link, LinkKind, first_paragraph, link_name, tag_name};
 
 use std::io::{self, Read};

@@ -11,7 +11,7 @@ fn facts(layout: &Layout, path: &RelPath, text: &str) -> Facts {
     };
     let mut reader = format_of(path, text.as_bytes())
         .unwrap_or(&markdown::Markdown)
-        .fact_reader();
+        .fact_extractor();
     reader.read(text.as_bytes());
     reader.finish(&location).with_title(&location)
 }

@@ -2,6 +2,7 @@
 
 mod archive;
 mod attributes;
+mod errno;
 pub(crate) mod indexes;
 pub(crate) mod linger;
 pub(crate) mod passthrough;

@@ -40,7 +40,11 @@ const FROM_VERSION_1: [&str; 2] = [
 pub fn open(path: &Path) -> Result<Connection> {
     // SQLite gives its other files the same mode. To open and close one that exists would drop
     // this process's locks on it.
-    let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
+    let _ = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path);
     let opened = || {
         let db = connect(path, OpenFlags::default())?;
         // A power cut can lose the commits since the last checkpoint, but not the file.

@@ -215,7 +215,11 @@ impl History {
     }
 
     /// Takes word of `paths` at which the indexer found changes. The history begins at the first call.
-    pub(crate) fn note_found<'a>(&self, index: &Snapshot, paths: impl Iterator<Item = &'a RelPath>) {
+    pub(crate) fn note_found<'a>(
+        &self,
+        index: &Snapshot,
+        paths: impl Iterator<Item = &'a RelPath>,
+    ) {
         let Shared { watcher, hints, .. } = &*self.shared;
         let paths: Vec<_> = paths.take(MANY_PATHS).collect();
         let has_begun = hints.inbox.lock().rounds_begun > 0;
@@ -227,7 +231,9 @@ impl History {
         if must_begin || paths.len() == MANY_PATHS {
             return hints.note(&RelPath::root(), false);
         }
-        paths.into_iter().for_each(|path| hints.add(path, Hint::default()));
+        paths
+            .into_iter()
+            .for_each(|path| hints.add(path, Hint::default()));
     }
 
     /// Runs `search`, and returns once each file that it can have seen is read as a version. That

@@ -60,7 +60,13 @@ pub struct Pace {
 
 impl Pace {
     /// Whether the change that left `meta` at `path` at `time_ns` should wait.
-    pub fn hold(&self, path: &RelPath, meta: Option<&Meta>, time_ns: i64, urgency: Urgency) -> Option<Held> {
+    pub fn hold(
+        &self,
+        path: &RelPath,
+        meta: Option<&Meta>,
+        time_ns: i64,
+        urgency: Urgency,
+    ) -> Option<Held> {
         let now = Instant::now();
         let earlier = self.held.get(path);
         let new = (now, self.last_round.unwrap_or(now));

@@ -101,12 +101,7 @@ impl Recorder {
 
     /// Records what differs at the `dirty` paths. `on_read` is called once the files are read, and
     /// before anything waits for the disk.
-    pub fn record(
-        &mut self,
-        dirty: &Dirty,
-        urgency: Urgency,
-        on_read: &dyn Fn(),
-    ) -> Result<()> {
+    pub fn record(&mut self, dirty: &Dirty, urgency: Urgency, on_read: &dyn Fn()) -> Result<()> {
         let began = Instant::now();
         let is_first = !self.has_caught_up;
         let tops = match is_first {
@@ -148,12 +143,7 @@ impl Recorder {
         Ok(())
     }
 
-    fn compare(
-        &self,
-        listing: &Listing,
-        dirty: &Dirty,
-        urgency: Urgency,
-    ) -> Result<Recorded> {
+    fn compare(&self, listing: &Listing, dirty: &Dirty, urgency: Urgency) -> Result<Recorded> {
         let Some(settings) = Settings::read_if_any(&self.db)? else {
             // These files were there before us, so they get no rows.
             let indexed = self.shared.indexed.lock().take();
@@ -291,7 +281,9 @@ impl Recorder {
             tree: source.tree(),
             rules: &mut self.rules,
             watch: &mut |dirs| {
-                let blind = watcher.as_ref().map(|watcher| watcher.add_for_listing(dirs));
+                let blind = watcher
+                    .as_ref()
+                    .map(|watcher| watcher.add_for_listing(dirs));
                 self.is_blind |= blind.is_some_and(|dirs| !dirs.is_empty());
             },
             cancel: &Cancel::default(),

@@ -104,7 +104,8 @@ impl Round<'_> {
             .map(|(path, meta)| (path, meta, known.remove(path)))
             .filter(|(path, meta, before)| {
                 let is_current = |it: &Known| it.is_current(meta) && it.hidden_id.is_none();
-                !before.as_ref().is_some_and(is_current) || self.dirty.get(*path).is_some_and(|hint| hint.written)
+                !before.as_ref().is_some_and(is_current)
+                    || self.dirty.get(*path).is_some_and(|hint| hint.written)
             })
             .collect();
         let (mut departures, hidden) = self.sort_missing(known, listing);
@@ -167,7 +168,9 @@ impl Round<'_> {
         let held = self.pace.held.get(path).map(|held| held.time_ns);
         let time = |path: &RelPath| self.dirty.get(path)?.time_ns;
         let mut above = iter::successors(path.parent(), RelPath::parent);
-        time(path).or(held).or_else(|| above.find_map(|dir| time(&dir)))
+        time(path)
+            .or(held)
+            .or_else(|| above.find_map(|dir| time(&dir)))
     }
 
     /// Parts the known files that were not listed into those that are gone and those that have

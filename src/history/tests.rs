@@ -17,11 +17,18 @@ fn path(text: &str) -> RelPath {
 /// A journal with one row for each of `paths`. A file's content is the id of its last change.
 fn journal<'a>(dir: &tempfile::TempDir, paths: impl Iterator<Item = &'a str>) -> Connection {
     let db = database::open(&dir.path().join("journal")).unwrap();
-    let sql = "INSERT INTO history (time_ns, kind, path, before, after, origin) VALUES (?1, 'change', ?2,
+    let sql =
+        "INSERT INTO history (time_ns, kind, path, before, after, origin) VALUES (?1, 'change', ?2,
         (SELECT after FROM history WHERE path = ?2 ORDER BY id DESC), ?3, 'outside')";
     let fill = |db: &Connection| {
-        run(db, "INSERT INTO source (path, since_ns) VALUES ('/', 0)", [])?;
-        (1..).zip(paths).try_for_each(|(id, path)| run(db, sql, params![id, path, made_by(id)]).map(drop))
+        run(
+            db,
+            "INSERT INTO source (path, since_ns) VALUES ('/', 0)",
+            [],
+        )?;
+        (1..)
+            .zip(paths)
+            .try_for_each(|(id, path)| run(db, sql, params![id, path, made_by(id)]).map(drop))
     };
     database::write(&db, fill).unwrap();
     db
@@ -33,7 +40,9 @@ fn made_by(id: i64) -> Digest {
 
 fn version_at(db: &Connection, file: &str, last_id: i64) -> Version {
     let changes = touching(db, &path(file), last_id).unwrap();
-    net_effects(&changes, Moment { last_id })[&path(file)].then.unwrap()
+    net_effects(&changes, Moment { last_id })[&path(file)]
+        .then
+        .unwrap()
 }
 
 #[test]
@@ -80,7 +89,10 @@ fn a_newer_journal_is_refused() {
 fn each_form_of_when_is_told_from_the_others() {
     let parse = |text: &str| text.parse::<When>().ok();
     assert_eq!(parse("@12"), Some(When::Before(12)));
-    assert_eq!(parse("1970-01-01T01:00:01+01:00"), Some(When::Time(1_000_000_000)));
+    assert_eq!(
+        parse("1970-01-01T01:00:01+01:00"),
+        Some(When::Time(1_000_000_000))
+    );
     for time in ["2h", "1h30m", "2w", "2026-01-01", "2026-01-01T15:00"] {
         assert!(matches!(parse(time), Some(When::Time(_))), "{time}");
     }

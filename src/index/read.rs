@@ -16,7 +16,7 @@ use super::skip::Rules;
 use super::text::terms::Zone;
 use super::text::{Added, Builder, HEADING_STRIDE, Segment};
 use super::{MAX_TEXT_BYTES, Progress, stamp};
-use crate::extract::{self, FactReader, Facts, FileFormat, Location};
+use crate::extract::{self, FactExtractor, Facts, FileFormat, Location};
 use crate::extract::{has_private_key, is_confidential_name};
 use crate::tree::{Meta, Reader, Tree};
 use crate::workspace::Layout;
@@ -243,7 +243,8 @@ impl Worker<'_> {
         // The facts are read again whenever the last piece differs, and they depend on the vault.
         let last_seed = stamp::hash(self.location(job).vault) as u64;
         let mut old_pieces = old.into_iter().flat_map(|old| &old.pieces);
-        let (mut pieces, mut fact_reader, mut unchanged) = (Vec::new(), format.fact_reader(), true);
+        let (mut pieces, mut fact_extractor, mut unchanged) =
+            (Vec::new(), format.fact_extractor(), true);
         let (mut size, mut is_utf8) = (0, true);
         while let Some(PieceText {
             bytes: text,
@@ -258,7 +259,7 @@ impl Worker<'_> {
                 return Ok(self.oversize(job, entry)?);
             }
             is_utf8 &= str::from_utf8(text).is_ok();
-            fact_reader.read(text);
+            fact_extractor.read(text);
             let hash = xxh3_64_with_seed(text, if last { last_seed } else { 0 });
             let same = old_pieces.next().filter(|old| old.hash == hash);
             unchanged &= same.is_some();
@@ -278,7 +279,7 @@ impl Worker<'_> {
             entry.title = old.and_then(|old| old.title.clone());
             return Ok(None);
         }
-        let facts = finish_facts(fact_reader, &self.location(job));
+        let facts = finish_facts(fact_extractor, &self.location(job));
         entry.skipped = (!is_utf8)
             .then_some(NOT_UTF8)
             .or(facts.limit)
@@ -362,7 +363,7 @@ impl Worker<'_> {
 }
 
 /// A parser's panic costs the file its facts, and nothing else.
-fn finish_facts(reader: Box<dyn FactReader>, location: &Location<'_>) -> Facts {
+fn finish_facts(reader: Box<dyn FactExtractor>, location: &Location<'_>) -> Facts {
     let facts = catch_unwind(AssertUnwindSafe(|| reader.finish(location)));
     facts.unwrap_or_default().with_title(location)
 }

@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{KEYS_FILE, STORE_FILE, download, graph};
-use crate::{Context, Digest, Error, Result, dirs};
+use crate::{Context, Digest, Error, ErrorKind, Result, dirs};
 
 /// The model's name on the Hugging Face Hub.
 pub const NAME: &str = "intfloat/e5-small-v2";
@@ -123,7 +123,12 @@ pub fn install(from: Option<&Path>, progress: &dyn Fn(u64)) -> Result<()> {
         save(&graph::build(&weights, tokenizer.map_err(Error::other)?)?)
     });
     // What was downloaded stays for the next attempt, unless it fills the disk.
-    let is_full = |error: &Error| matches!(error.errno(), libc::ENOSPC | libc::EDQUOT);
+    let is_full = |error: &Error| {
+        matches!(
+            error.kind(),
+            ErrorKind::NoSpace | ErrorKind::Os(libc::EDQUOT)
+        )
+    };
     if installed.as_ref().err().is_none_or(is_full) {
         let model = path()?;
         for entry in fs::read_dir(&dir)? {

@@ -86,9 +86,17 @@ pub fn answer(
     let mut notes = Notes::default();
     let journal = match engine.journal(thoroughness, cancel) {
         // On a full disk the past can still be read. Commands that write ask for the summary.
-        Err(error) if error.kind() == ErrorKind::NoSpace && !matches!(question, HistoryQuestion::Summary(_)) => {
-            notes.gaps.push(format!("the latest changes are missing: {error}"));
-            engine.history().and_then(History::recorded_so_far).ok_or(error)?
+        Err(error)
+            if error.kind() == ErrorKind::NoSpace
+                && !matches!(question, HistoryQuestion::Summary(_)) =>
+        {
+            notes
+                .gaps
+                .push(format!("the latest changes are missing: {error}"));
+            engine
+                .history()
+                .and_then(History::recorded_so_far)
+                .ok_or(error)?
         }
         journal => journal?.ok_or_else(no_history)?,
     };

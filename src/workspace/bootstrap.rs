@@ -13,7 +13,7 @@ use crate::{Context, Error, RelPath, Result};
 pub fn bootstrap(root: &Path) -> Result<Vec<RelPath>> {
     if root.exists() && !root.is_dir() {
         let message = format!("{} is not a directory; name another place", root.display());
-        return Err(Error::new(libc::ENOTDIR, message));
+        return Err(Error::invalid(message));
     }
     fs::create_dir_all(root).with_context(|| format!("cannot create {}", root.display()))?;
 

@@ -44,7 +44,11 @@ fn step() -> impl Strategy<Value = Step> {
         "ln -fT $A $B",
     ];
     let path = || prop::sample::select(&PATHS[..]);
-    let edit = (prop::sample::select(edits.to_vec()), [path(), path()], any::<bool>());
+    let edit = (
+        prop::sample::select(edits.to_vec()),
+        [path(), path()],
+        any::<bool>(),
+    );
     prop_oneof![
         24 => edit.prop_map(|(command, paths, behind)| Step::Edit(command, paths, behind)),
         5 => Just(Step::Mark),
@@ -98,13 +102,21 @@ impl Model {
 
     fn restore(&self, mark: usize) {
         self.sh(&format!("workfs restore -C ws --at m{mark}"));
-        assert_eq!(files(&self.workspace.path("ws")), self.marks[mark], "m{mark}");
+        assert_eq!(
+            files(&self.workspace.path("ws")),
+            self.marks[mark],
+            "m{mark}"
+        );
     }
 
     fn apply(&mut self, number: usize, step: &Step) {
         match step {
             Step::Edit(command, [a, b], behind) => {
-                let root = if *behind || !self.is_mounted { "ws" } else { "$ROOT" };
+                let root = if *behind || !self.is_mounted {
+                    "ws"
+                } else {
+                    "$ROOT"
+                };
                 let make_dirs = "mkdir -p $(dirname $A) $(dirname $B)";
                 self.sh(&format!(
                     "cd {root}; N={number} A={a} B={b}; ({make_dirs}; [ -e $A ] || echo $N > $A; {command}) || true"
@@ -137,13 +149,22 @@ fn check(workspace: Workspace, steps: &[Step]) {
         is_mounted: false,
         marks: Vec::new(),
     };
-    let all = [Step::Restart, Step::Mark].into_iter().chain(steps.to_vec());
+    let all = [Step::Restart, Step::Mark]
+        .into_iter()
+        .chain(steps.to_vec());
     for (number, step) in all.chain([Step::Mark, Step::Kill]).enumerate() {
         model.apply(number, &step);
     }
-    let at = model.workspace.path(model.workspace.root).join("indexes/at");
+    let at = model
+        .workspace
+        .path(model.workspace.root)
+        .join("indexes/at");
     for mark in 0..model.marks.len() {
-        assert_eq!(files(&at.join(format!("m{mark}"))), model.marks[mark], "m{mark}");
+        assert_eq!(
+            files(&at.join(format!("m{mark}"))),
+            model.marks[mark],
+            "m{mark}"
+        );
         model.restore(mark);
     }
 }

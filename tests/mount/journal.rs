@@ -11,7 +11,9 @@ const HELPERS: &str = r#"
 /// Runs `script` with and without the kernel's passthrough, whose writes the mount does not see.
 fn on_both_routes(script: &str) {
     for route in ["on", "off"] {
-        with_sample(&format!("export WORKFS_KERNEL_PASSTHROUGH={route};{HELPERS}{script}"));
+        with_sample(&format!(
+            "export WORKFS_KERNEL_PASSTHROUGH={route};{HELPERS}{script}"
+        ));
     }
 }
 

@@ -225,7 +225,8 @@ fn a_journal_of_version_1_migrates_whole_and_grows() {
     assert_eq!(patches.matches("no contents were being kept").count(), 2);
 
     let moved = "mv agent-workspace moved; mkdir agent-workspace; echo two > moved/notes/a.md";
-    let script = format!("{moved}; workfs restore -C moved --at upgraded; workfs log -C moved | wc -l");
+    let script =
+        format!("{moved}; workfs restore -C moved --at upgraded; workfs log -C moved | wc -l");
     assert_eq!(workspace.sh(&script).ok(), "restored moved/notes/a.md\n5\n");
     assert!(history(&workspace, &[]).is_empty());
 }

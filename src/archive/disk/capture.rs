@@ -24,7 +24,7 @@ use crate::archive::format::tree::{Content, TreeEntry};
 use crate::escape::Escaped;
 use crate::extract::secrets::Screen;
 use crate::tree::{DirTree, Kind, Meta, Tree, proc_path};
-use crate::{Context, Error, Hasher, RelPath, Result};
+use crate::{Context, Error, ErrorKind, Hasher, RelPath, Result};
 
 const BUFFER: usize = 256 << 10;
 
@@ -431,7 +431,7 @@ fn lost_xattr(list: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Result<O
 
 fn changed() -> Error {
     let message = "changed while it was being read; stop what is writing there and try again";
-    Error::new(libc::EBUSY, message)
+    Error::new(ErrorKind::Busy, message)
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use rustix::fs::{Mode, OFlags};
 use crate::archive::format::listing::shown_name;
 use crate::tick::ticking;
 use crate::tree::{DirTree, Kind, Tree};
-use crate::{Context, Error, RelPath, Result};
+use crate::{Context, Error, ErrorKind, RelPath, Result};
 
 const SUFFIX: &str = ".workfs-partial";
 
@@ -174,7 +174,7 @@ pub fn lock(handle: &File, path: &Path) -> Result<()> {
     match handle.try_lock() {
         Ok(()) if inode(&path.metadata()?) == inode(&handle.metadata()?) => Ok(()),
         Ok(()) | Err(TryLockError::WouldBlock) => Err(Error::new(
-            libc::EBUSY,
+            ErrorKind::Busy,
             "another workfs command is working on it; wait for that to end",
         )),
         Err(TryLockError::Error(error)) => Err(error.into()),
@@ -209,5 +209,5 @@ fn parent_of(path: &Path) -> &Path {
 fn exists(target: &Path) -> Error {
     let target = target.display();
     let message = format!("{target} already exists, and is never overwritten; choose a new name");
-    Error::new(libc::EEXIST, message)
+    Error::new(ErrorKind::AlreadyExists, message)
 }

@@ -15,7 +15,7 @@ use signal_hook::iterator::Signals;
 use self::changes::Patches;
 use super::{Exit, progress, say};
 use crate::archive::{self, Depth, ExportOptions, Fault, Job, Pending};
-use crate::{Cancel, Context, Error, Result, mounts};
+use crate::{Cancel, Context, Error, ErrorKind, Result, mounts};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -184,7 +184,7 @@ fn require_unmounted(dir: &Path) -> Result<()> {
     let message = format!(
         "{source} is mounted, and an export needs a stopped Work; run `workfs unmount {point}` first"
     );
-    Err(Error::new(libc::EBUSY, message))
+    Err(Error::new(ErrorKind::Busy, message))
 }
 
 fn import(file: &Path, dir: &Path) -> Result<Exit> {

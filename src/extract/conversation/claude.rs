@@ -60,7 +60,7 @@ impl Agent for Claude {
                     .or(entry.string("sessionId")),
                 started: time.clone(),
                 directory: entry.string("cwd"),
-directory_digest: None,
+                directory_digest: None,
             },
             place: Place::Next,
             ..Record::default()

@@ -98,7 +98,7 @@ fn session(header: &Value, time: Option<String>) -> Session {
         id: header.string("id"),
         started: header.string("timestamp").or(time),
         directory: header.string("cwd"),
-directory_digest: None,
+        directory_digest: None,
     }
 }
 

@@ -9,7 +9,7 @@ use bstr::ByteSlice;
 use super::Log;
 use super::model::{Call, NamedBy, Part, Record, Session, Speaker, Turn};
 use crate::extract::facts::{Facts, Property, SUMMARY_LENGTH, squeeze};
-use crate::extract::format::{FactReader, Location};
+use crate::extract::format::{FactExtractor, Location};
 
 /// The metadata key under which a session's id is catalogued.
 pub const ID_KEY: &str = "session.id";
@@ -144,7 +144,7 @@ impl SessionReader {
     }
 }
 
-impl FactReader for SessionReader {
+impl FactExtractor for SessionReader {
     fn read(&mut self, piece: &[u8]) {
         for (line, json) in self.log.0.split(piece) {
             if self.may_have_facts(&json)

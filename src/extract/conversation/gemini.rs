@@ -105,11 +105,17 @@ impl Agent for Gemini {
     fn split<'a>(&self, piece: &'a [u8]) -> Vec<(u32, Cow<'a, [u8]>)> {
         let records: Vec<_> = parse::lines(piece).collect();
         // A half-written copy does not displace a whole one.
-        let id = |json: &'a [u8]| message_id(json).filter(|_| json.trim_ascii_end().ends_with(b"}"));
+        let id =
+            |json: &'a [u8]| message_id(json).filter(|_| json.trim_ascii_end().ends_with(b"}"));
         let numbered = || records.iter().copied().enumerate();
-        let last: HashMap<_, _> = numbered().filter_map(|(index, (_, json))| Some((id(json)?, index))).collect();
-        let current = numbered().filter(|&(index, (_, json))| id(json).is_none_or(|id| last[id] == index));
-        current.map(|(_, (line, json))| (line, json.into())).collect()
+        let last: HashMap<_, _> = numbered()
+            .filter_map(|(index, (_, json))| Some((id(json)?, index)))
+            .collect();
+        let current =
+            numbered().filter(|&(index, (_, json))| id(json).is_none_or(|id| last[id] == index));
+        current
+            .map(|(_, (line, json))| (line, json.into()))
+            .collect()
     }
 
     /// The copies of a message stay in one piece, where the last one can be told.

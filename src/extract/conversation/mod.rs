@@ -23,7 +23,7 @@ pub use branches::Branches;
 pub use facts::{DIRECTORY_DIGEST_KEY, ID_KEY, STARTED_KEY, ToolWrite};
 
 use super::escapes;
-use super::format::{Block, FactReader, FileFormat, Message, has_extension};
+use super::format::{Block, FactExtractor, FileFormat, Message, has_extension};
 use crate::RelPath;
 use crate::tree::Tree;
 use model::{Part, Record, Speaker, Turn};
@@ -86,7 +86,9 @@ trait Agent: Sync {
 
     /// The JSON of each record in a piece, after its line there.
     fn split<'a>(&self, piece: &'a [u8]) -> Vec<(u32, Cow<'a, [u8]>)> {
-        parse::lines(piece).map(|(line, json)| (line, json.into())).collect()
+        parse::lines(piece)
+            .map(|(line, json)| (line, json.into()))
+            .collect()
     }
 
     /// As [`FileFormat::can_end`].
@@ -169,7 +171,7 @@ impl FileFormat for Log {
         blocks
     }
 
-    fn fact_reader(&self) -> Box<dyn FactReader> {
+    fn fact_extractor(&self) -> Box<dyn FactExtractor> {
         Box::new(facts::SessionReader::new(*self))
     }
 

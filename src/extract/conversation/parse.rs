@@ -18,7 +18,8 @@ const MAX_VALUES: usize = 1 << 20;
 /// ends a record too, though not a line.
 pub fn lines(piece: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
     let lines = (0..).zip(piece.lines());
-    let records = lines.flat_map(|(number, line)| line.split_str("\r").map(move |json| (number, json)));
+    let records =
+        lines.flat_map(|(number, line)| line.split_str("\r").map(move |json| (number, json)));
     records.filter(|(_, json)| !json.trim_ascii().is_empty())
 }
 

@@ -44,7 +44,7 @@ impl Agent for Pi {
                     id: entry.string("id"),
                     started: time,
                     directory: entry.string("cwd"),
-directory_digest: None,
+                    directory_digest: None,
                 };
             }
             "message" => record.turns = vec![message(entry.remove("message"), time)],

@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use pulldown_cmark::{Event, LinkType, Options, Parser, Tag as Element, TagEnd};
 
 use super::facts::{Facts, Property, SUMMARY_LENGTH, Section, Tag, Task, squeeze};
-use super::format::{Block, FactReader, FileFormat, Location, has_extension};
+use super::format::{Block, FactExtractor, FileFormat, Location, has_extension};
 use crate::RelPath;
 use front_matter::Field;
 use links::Origin;
@@ -58,7 +58,7 @@ impl FileFormat for Markdown {
         super::PLAIN.blocks(piece)
     }
 
-    fn fact_reader(&self) -> Box<dyn FactReader> {
+    fn fact_extractor(&self) -> Box<dyn FactExtractor> {
         Box::new(WholeText(Vec::new()))
     }
 
@@ -84,7 +84,7 @@ impl FileFormat for Markdown {
 /// What a line means can depend on any other, so nothing is parsed before the end.
 struct WholeText(Vec<u8>);
 
-impl FactReader for WholeText {
+impl FactExtractor for WholeText {
     fn read(&mut self, piece: &[u8]) {
         if self.0.len() <= MAX_TEXT {
             self.0.extend_from_slice(piece);
