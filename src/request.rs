@@ -28,7 +28,9 @@ impl Request {
         out: &mut dyn Write,
         cancel: &Cancel,
     ) -> Result<Outcome> {
-        if let Question::History(question) = &self.question {
+        if let Question::History(question) = &self.question
+            && !question.needs_index()
+        {
             let answer = query::history::answer(question, &engines[0], cancel)?;
             return render::write(answer, &self.style, out);
         }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use super::grep::Pattern;
+use super::reports::Inferred;
 use super::{Answer, Grep, Line, Notes, Payload};
 use crate::engine::Engine;
 use crate::history::{
@@ -46,6 +47,15 @@ pub struct LogQuestion {
     pub limit: Option<usize>,
     /// With the patch of each.
     pub patches: bool,
+    /// With the tool call behind each, which takes the indexes of all sources.
+    pub tool_calls: bool,
+}
+
+impl HistoryQuestion {
+    /// Whether [`answer`] gives only a part of the answer.
+    pub fn needs_index(&self) -> bool {
+        matches!(self, Self::Log(log) if log.tool_calls)
+    }
 }
 
 /// The answer to a [`HistoryQuestion`].
@@ -54,6 +64,8 @@ pub enum HistoryAnswer {
     Log {
         /// The rows of the journal.
         changes: Vec<Change>,
+        /// The tool calls behind them, if those are wanted.
+        inferred: Inferred,
         /// Has their contents, if patches are wanted.
         patches: Option<Arc<Journal>>,
     },
@@ -103,6 +115,7 @@ pub fn answer(
     let answer = match question {
         HistoryQuestion::Log(question) => HistoryAnswer::Log {
             changes: log(question, &journal, &mut notes)?,
+            inferred: Inferred::new(),
             patches: question.patches.then_some(journal),
         },
         HistoryQuestion::Diff { since, prefix } => HistoryAnswer::Diff {

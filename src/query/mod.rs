@@ -25,7 +25,14 @@ pub fn answer<'a>(question: &Question, sources: &'a [Context<'a>]) -> Result<Ans
         Question::Grep(grep) => Payload::Grep(Box::new(grep::run(grep, sources, &mut notes)?)),
         Question::Report(report) => reports::run(report, sources, &mut notes)?,
         Question::History(question) => {
-            return history::answer(question, sources[0].engine, sources[0].cancel);
+            let mut answer = history::answer(question, sources[0].engine, sources[0].cancel)?;
+            if let Payload::History(history::HistoryAnswer::Log {
+                changes, inferred, ..
+            }) = &mut answer.payload
+            {
+                *inferred = reports::tool_calls::behind(changes, sources)?;
+            }
+            return Ok(answer);
         }
         Question::Purge => {
             let source = &sources[0];

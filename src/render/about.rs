@@ -4,19 +4,25 @@ use std::io::Write;
 
 use bstr::ByteSlice;
 use serde::Serialize;
+use serde_json::Value;
 
-use super::{Format, Output};
+use super::{Format, Output, tool_call};
 use crate::Result;
 use crate::escape::Escaped;
-use crate::query::reports::{About, Change, Heading, Link, Task};
+use crate::query::reports::{About, Change, Heading, Link, Task, ToolCall};
 
 #[derive(Serialize)]
-struct WithPaths<'a> {
+struct Object<'a> {
     path: &'a str,
     abs: &'a str,
     #[serde(flatten)]
     about: &'a About,
+    tool_calls: Vec<Value>,
+    changes: Vec<Value>,
 }
+
+/// JSON has all of them.
+const CALLS_SHOWN: usize = 50;
 
 pub fn write(about: &About, out: &mut Output<'_>) -> Result<()> {
     let abs = out.paths().absolute(0, &about.path);
@@ -24,8 +30,16 @@ pub fn write(about: &About, out: &mut Output<'_>) -> Result<()> {
     if out.format() != Format::Json {
         return write_markdown(about, abs, out);
     }
-    let path = &about.path.as_bytes().to_str_lossy();
-    serde_json::to_writer_pretty(&mut *out, &WithPaths { path, abs, about })?;
+    let call = |call| tool_call::to_json(call, out);
+    let change = |it: &Change| tool_call::change_to_json(it, about.inferred.get(&it.id), out);
+    let object = Object {
+        path: &about.path.as_bytes().to_str_lossy(),
+        abs,
+        about,
+        tool_calls: about.tool_calls.iter().map(call).collect(),
+        changes: about.changes.iter().map(change).collect::<Result<_>>()?,
+    };
+    serde_json::to_writer_pretty(&mut *out, &object)?;
     Ok(writeln!(out)?)
 }
 
@@ -97,10 +111,28 @@ fn write_markdown(about: &About, abs: &str, out: &mut Output<'_>) -> Result<()> 
     section(out, "Backlinks", &about.backlinks, |link| {
         format!("- {}:{}", link.path, link.line)
     })?;
+    let call = |call: &ToolCall| {
+        let time = tool_call::time(call).map(|time| format!("{time:.0} "));
+        time.unwrap_or_default() + &tool_call::describe(call, out)
+    };
+    let mut calls: Vec<_> = about
+        .tool_calls
+        .iter()
+        .take(CALLS_SHOWN)
+        .map(call)
+        .collect();
+    if let older @ 1.. = about.tool_calls.len() - calls.len() {
+        calls.push(format!("{older} older ones are in the JSON"));
+    }
+    section(out, "Tool calls that wrote it", &calls, |call| {
+        format!("- {call}")
+    })?;
+    let change =
+        |it: &Change| it.describe() + &tool_call::inferred(about.inferred.get(&it.id), out);
     let changes: Vec<_> = about
         .changes
         .iter()
-        .map(Change::describe)
+        .map(change)
         .chain(about.changes_note.clone())
         .collect();
     section(out, "Changes", &changes, |change| format!("- {change}"))

@@ -6,20 +6,25 @@ use bstr::ByteSlice;
 use bytesize::ByteSize;
 use serde_json::json;
 
-use super::{ASIDE_COLOR, Format, Output, PATH_COLOR, hit};
+use super::{ASIDE_COLOR, Format, Output, PATH_COLOR, hit, tool_call};
 use crate::escape::Escaped;
 use crate::history::{Change, Difference, Journal, Summary, timestamp};
 use crate::query::Line;
 use crate::query::history::HistoryAnswer;
+use crate::query::reports::ToolCall;
 use crate::{Error, RelPath, Result, patch};
 
 /// Says whether anything was found. An empty report is still an answer.
 pub fn write(answer: &HistoryAnswer, out: &mut Output<'_>) -> Result<bool> {
     match answer {
-        HistoryAnswer::Log { changes, patches } => {
+        HistoryAnswer::Log {
+            changes,
+            inferred,
+            patches,
+        } => {
             for change in changes {
                 let patch = patches.as_ref().map(|journal| patch_of(change, journal));
-                write_change(change, patch.transpose()?, out)?;
+                write_change(change, inferred.get(&change.id), patch.transpose()?, out)?;
             }
         }
         HistoryAnswer::Diff {
@@ -41,9 +46,14 @@ pub fn write(answer: &HistoryAnswer, out: &mut Output<'_>) -> Result<bool> {
     Ok(true)
 }
 
-fn write_change(change: &Change, patch: Option<Vec<u8>>, out: &mut Output<'_>) -> Result<()> {
+fn write_change(
+    change: &Change,
+    call: Option<&ToolCall>,
+    patch: Option<Vec<u8>>,
+    out: &mut Output<'_>,
+) -> Result<()> {
     if out.format() == Format::Json {
-        let mut row = serde_json::to_value(change)?;
+        let mut row = tool_call::change_to_json(change, call, out)?;
         if let Some(patch) = patch {
             row["patch"] = patch.to_str_lossy().into();
         }
@@ -68,7 +78,8 @@ fn write_change(change: &Change, patch: Option<Vec<u8>>, out: &mut Output<'_>) -
         "{aside}@{id} {time}{aside:#} {kind} {aside}{before:.7}..{after:.7}{aside:#} {path}",
     )?;
     out.write_all(&names)?;
-    writeln!(out, "{path:#} {}", change.author())?;
+    let inferred = tool_call::inferred(call, out);
+    writeln!(out, "{path:#} {}{inferred}", change.author())?;
     match patch {
         Some(patch) if out.format() == Format::Terminal => patch::show(out, &patch, "    ")?,
         Some(patch) => out.write_all(&patch)?,

@@ -8,6 +8,7 @@ mod hit;
 mod output;
 mod search;
 mod table;
+mod tool_call;
 mod transcript;
 
 use std::ffi::OsString;

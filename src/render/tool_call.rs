@@ -1,10 +1,12 @@
 //! The tool call behind a write, in `about` and in `log`.
 
+use bstr::ByteSlice;
 use serde_json::{Value, json};
 
 use super::Output;
+use crate::Result;
 use crate::escape::Escaped;
-use crate::query::reports::tool_calls::ToolCall;
+use crate::query::reports::{Change, ToolCall};
 
 pub fn to_json(call: &ToolCall, out: &Output<'_>) -> Value {
     json!({
@@ -17,13 +19,26 @@ pub fn to_json(call: &ToolCall, out: &Output<'_>) -> Value {
     })
 }
 
-/// The agent, the tool, and where to read what led to the call.
+/// The row of `change`, with the call behind it if that is known.
+pub fn change_to_json(change: &Change, call: Option<&ToolCall>, out: &Output<'_>) -> Result<Value> {
+    let mut row = serde_json::to_value(change)?;
+    if let Some(call) = call {
+        row["inferred"] = to_json(call, out);
+    }
+    Ok(row)
+}
+
+/// The call and its place in the log, on one line.
 pub fn describe(call: &ToolCall, out: &Output<'_>) -> String {
-    let ToolCall { agent, conversation, write, .. } = call;
-    let (tool, line) = (&write.tool, write.line);
     let log = out.paths().shown(call.source, &call.log);
-    let place = format!("{agent} {tool} in conversations/{conversation}/{line}.md");
-    format!("{}, {}:{line}", Escaped(place.as_bytes()), String::from_utf8_lossy(&log))
+    let text = format!("{call}, {}:{}", log.as_bstr(), call.write.line);
+    Escaped(text.as_bytes()).to_string()
+}
+
+/// What ends the line of a change.
+pub fn inferred(call: Option<&ToolCall>, out: &Output<'_>) -> String {
+    let text = call.map(|call| format!(" inferred: {}", describe(call, out)));
+    text.unwrap_or_default()
 }
 
 pub fn time(call: &ToolCall) -> Option<jiff::Timestamp> {

@@ -9,6 +9,7 @@ mod fleet_pi;
 mod provenance;
 mod saved_files;
 mod sql;
+mod tool_calls;
 mod vaults;
 mod views;
 

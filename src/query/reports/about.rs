@@ -3,9 +3,9 @@
 use bstr::ByteSlice;
 use serde::Serialize;
 
-use super::Change;
 use super::changes::{self, lossy};
-use super::{timestamp, views};
+use super::tool_calls::{self, Inferred, ToolCall};
+use super::{Change, timestamp, views};
 use crate::query::Context;
 use crate::{Digest, Error, ErrorKind, RelPath, Result};
 
@@ -47,8 +47,15 @@ pub struct About {
     pub links: Vec<Link>,
     /// To it.
     pub backlinks: Vec<Backlink>,
+    /// Those that wrote it, newest first.
+    #[serde(skip)]
+    pub tool_calls: Vec<ToolCall>,
     /// Newest first.
+    #[serde(skip)]
     pub changes: Vec<Change>,
+    /// The tool calls behind those.
+    #[serde(skip)]
+    pub inferred: Inferred,
     /// Why `changes` is not the whole history.
     pub changes_note: Option<String>,
 }
@@ -108,7 +115,8 @@ pub struct Backlink {
 }
 
 impl About {
-    pub(super) fn gather(path: &RelPath, context: &Context<'_>) -> Result<Self> {
+    pub(super) fn gather(path: &RelPath, sources: &[Context<'_>]) -> Result<Self> {
+        let context = &sources[0];
         let absent = || Error::new(ErrorKind::NotFound, format!("{path}: no such file"));
         let (file, facts) = (
             context.snapshot.entry(path).ok_or_else(absent)?,
@@ -160,6 +168,8 @@ impl About {
                 path,
                 line,
             }),
+            tool_calls: tool_calls::writing(path, sources)?,
+            inferred: tool_calls::behind(&changes, sources)?,
             changes,
             changes_note,
         })

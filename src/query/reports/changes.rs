@@ -64,7 +64,8 @@ pub(super) fn newest(
     Ok((changes, more))
 }
 
-pub(super) fn view(context: &Context<'_>, notes: &mut Notes) -> Result<Vec<Line>> {
+pub(super) fn view(sources: &[Context<'_>], notes: &mut Notes) -> Result<Vec<Line>> {
+    let context = &sources[0];
     let Some(journal) = journal(context)? else {
         notes
             .remarks
@@ -77,6 +78,16 @@ pub(super) fn view(context: &Context<'_>, notes: &mut Notes) -> Result<Vec<Line>
             "the newest {CHANGES_IN_VIEW} changes; `workfs log` has all"
         ));
     }
-    let line = |change: &Change| context.line(&change.path, 1_u32, change.describe());
+    let inferred = super::tool_calls::behind(&changes, sources)?;
+    let line = |change: &Change| {
+        let call = inferred
+            .get(&change.id)
+            .map(|call| format!(" inferred: {call}"));
+        context.line(
+            &change.path,
+            1_u32,
+            change.describe() + &call.unwrap_or_default(),
+        )
+    };
     Ok(changes.iter().map(line).collect())
 }

@@ -6,6 +6,7 @@ pub(crate) mod conversations;
 mod export;
 mod secrets;
 mod sql;
+pub(super) mod tool_calls;
 mod transcript;
 mod views;
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use about::{About, Backlink, Field, Heading, Link, Task};
 pub use sql::{Cell, Table, serve_statement_if_asked};
+pub use tool_calls::{Inferred, ToolCall};
 pub use transcript::{Extent, Transcript};
 pub use views::View;
 
@@ -65,9 +67,10 @@ pub(super) fn run<'a>(
             let log = super::history::HistoryQuestion::Log(super::history::LogQuestion {
                 path: path.clone(),
                 limit: *limit,
+                tool_calls: true,
                 ..Default::default()
             });
-            let answer = super::history::answer(&log, context.engine, context.cancel)?;
+            let answer = super::answer(&super::Question::History(log), sources)?;
             *notes = answer.notes;
             answer.payload
         }
@@ -88,7 +91,7 @@ pub(super) fn run<'a>(
             })?;
             Payload::Lines(view.lines(sources, notes)?)
         }
-        Report::About(path) => Payload::About(Box::new(About::gather(path, context)?)),
+        Report::About(path) => Payload::About(Box::new(About::gather(path, sources)?)),
         Report::Conversation {
             source,
             path,

@@ -1,12 +1,14 @@
 //! From a file, or a change to it, to the tool call that wrote it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::conversations;
+use super::{Change, changes, conversations};
 use crate::extract::conversation::{DIRECTORY_DIGEST_KEY, ToolWrite};
+use crate::history::Filter;
 use crate::index::Entry;
 use crate::query::Context;
 use crate::{Digest, RelPath, Result, mounts};
@@ -22,7 +24,6 @@ const SLACK_MS: i64 = 3000;
 const UNANSWERED_MS: i64 = 30_000;
 
 /// A tool call that wrote a file.
-#[derive(Clone)]
 pub struct ToolCall {
     /// The place of the log's source among those of the question.
     pub source: usize,
@@ -36,48 +37,75 @@ pub struct ToolCall {
     pub write: ToolWrite,
 }
 
+/// The agent, the tool, and where to read what led to the call.
+impl fmt::Display for ToolCall {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (agent, name) = (self.agent, &self.conversation);
+        let ToolWrite { tool, line, .. } = &self.write;
+        write!(out, "{agent} {tool} in conversations/{name}/{line}.md")
+    }
+}
+
+/// By the id of a change, the call that wrote its path at its moment.
+pub type Inferred = HashMap<i64, ToolCall>;
+
 /// The calls in any source's logs that wrote `path` of the first source, newest first.
-pub fn writing(path: &RelPath, sources: &[Context<'_>]) -> Result<Vec<ToolCall>> {
+pub(super) fn writing(path: &RelPath, sources: &[Context<'_>]) -> Result<Vec<ToolCall>> {
     Finder::new(sources).writing(path)
 }
 
-/// For each change, given by its path and its time in nanoseconds, the call that wrote that path
-/// at that moment.
-pub fn behind<'a>(
-    changes: impl Iterator<Item = (&'a RelPath, i64)>,
-    sources: &[Context<'_>],
-) -> Result<Vec<Option<ToolCall>>> {
-    let (mut found, mut by_path) = (Vec::new(), HashMap::<_, Vec<_>>::new());
-    for (index, (path, time_ns)) in changes.enumerate() {
-        by_path.entry(path).or_default().push((index, time_ns / 1_000_000));
-        found.push(None);
-    }
-    let mut finder = Finder::new(sources);
-    for (path, changes) in by_path {
+/// The calls behind `changes` of the first source.
+pub(crate) fn behind(changes: &[Change], sources: &[Context<'_>]) -> Result<Inferred> {
+    let (mut finder, mut written) = (Finder::new(sources), Vec::new());
+    for path in HashSet::<_>::from_iter(changes.iter().map(|change| &change.path)) {
         let calls = finder.writing(path)?;
-        let mut pairs = Vec::new();
-        for (number, call) in calls.iter().enumerate() {
-            let near = |&(change, time_ms)| Some((distance(&call.write, time_ms)?, number, change));
-            pairs.extend(changes.iter().filter_map(near));
-        }
-        // A call explains one change, so that an edit just after it is not taken for the agent's.
-        pairs.sort_unstable();
-        let mut unused: Vec<_> = calls.into_iter().map(Some).collect();
-        for (_, call, change) in pairs {
-            if found[change].is_none() {
-                found[change] = unused[call].take();
-            }
+        written.extend((!calls.is_empty()).then_some((path, calls)));
+    }
+    let mut inferred = Inferred::new();
+    if !written.is_empty()
+        && let Some(journal) = changes::journal(&sources[0])?
+    {
+        for (path, calls) in written {
+            // A change that is not asked about may be the one that a call made.
+            let mut all = journal.changes(&Filter {
+                path: path.clone(),
+                ..Filter::default()
+            })?;
+            all.retain(|change| change.path == *path);
+            pair(calls, all, &mut inferred);
         }
     }
-    Ok(found)
+    Ok(inferred)
 }
 
-/// How far a moment is from the running of a call, and then from its end. `None` if it is too far.
-fn distance(write: &ToolWrite, time_ms: i64) -> Option<(i64, i64)> {
-    let start = write.called_ms?;
-    let end = write.returned_ms.unwrap_or(start + UNANSWERED_MS).max(start);
-    let outside = (time_ms - time_ms.clamp(start, end)).abs();
-    (outside <= SLACK_MS).then(|| (outside, (time_ms - write.returned_ms.unwrap_or(start)).abs()))
+/// A call explains only the nearest change, so that an edit just after it is not taken for the
+/// agent's. The nearest is one made while the call ran, and then the one closest to its end.
+fn pair(calls: Vec<ToolCall>, mut changes: Vec<Change>, inferred: &mut Inferred) {
+    changes.sort_by_key(|change| change.time_ns);
+    let time = |change: &Change| change.time_ns / 1_000_000;
+    let first_from = |moment| changes.partition_point(|change| time(change) < moment);
+    let mut pairs = Vec::new();
+    for (number, ToolCall { write, .. }) in calls.iter().enumerate() {
+        let Some(start) = write.called_ms else {
+            continue;
+        };
+        let end = write
+            .returned_ms
+            .unwrap_or(start + UNANSWERED_MS)
+            .max(start);
+        for change in &changes[first_from(start - SLACK_MS)..first_from(end + SLACK_MS + 1)] {
+            let outside = time(change).abs_diff(time(change).clamp(start, end));
+            let from_end = time(change).abs_diff(write.returned_ms.unwrap_or(start));
+            pairs.push((outside, from_end, number, change.id));
+        }
+    }
+    pairs.sort_unstable();
+    let mut unused: Vec<_> = calls.into_iter().map(Some).collect();
+    for (.., number, id) in pairs {
+        if !inferred.contains_key(&id) {
+            inferred.extend(unused[number].take().map(|call| (id, call)));
+        }
+    }
 }
 
 /// Looks up calls. What it needs for that is read when the first one is found.
@@ -126,7 +154,9 @@ impl<'a> Finder<'a> {
         if self.roots.is_empty() {
             let source = self.sources[0].engine.source().path();
             let mounts = mounts::ours().unwrap_or_default().into_iter();
-            let mounted = mounts.filter(|mount| mount.source == source).map(|mount| mount.root);
+            let mounted = mounts
+                .filter(|mount| mount.source == source)
+                .map(|mount| mount.root);
             self.roots = mounted.chain([source.into()]).collect();
             let all = conversations::all(self.sources)?.into_iter();
             self.names = all.map(|it| ((it.source, it.path), it.name)).collect();
@@ -135,10 +165,17 @@ impl<'a> Finder<'a> {
     }
 
     /// Whether `written`, as `log` names it, is `path` of the first source.
-    fn is_same_file(&self, path: &RelPath, written: &Path, log: &Entry, context: &Context<'_>) -> Result<bool> {
+    fn is_same_file(
+        &self,
+        path: &RelPath,
+        written: &Path,
+        log: &Entry,
+        context: &Context<'_>,
+    ) -> Result<bool> {
         let source = self.sources[0].engine.source();
         if written.is_absolute() {
-            let is_own_work = context.source == 0 && !context.snapshot.layout().contract_root.is_root();
+            let is_own_work =
+                context.source == 0 && !context.snapshot.layout().contract_root.is_root();
             let roots = self.roots.iter().map(PathBuf::as_path);
             let mut roots = roots.chain(is_own_work.then_some(Path::new(WORK_VOLUMES)));
             return Ok(roots.any(|root| written.strip_prefix(root) == Ok(path.as_path())));
@@ -150,6 +187,9 @@ impl<'a> Finder<'a> {
             return Ok(false);
         };
         let digest = Digest::of(start.as_os_str().as_encoded_bytes()).to_string();
-        Ok(context.facts.metadata(log)?.contains(&(DIRECTORY_DIGEST_KEY.into(), digest)))
+        Ok(context
+            .facts
+            .metadata(log)?
+            .contains(&(DIRECTORY_DIGEST_KEY.into(), digest)))
     }
 }

@@ -100,7 +100,7 @@ impl View {
             Self::BrokenLinks => rows(facts.broken_links()?, context),
             Self::Secrets => secrets::list(context, notes)?,
             Self::Conversations => conversations::list(sources)?,
-            Self::Changes => return changes::view(context, notes),
+            Self::Changes => return changes::view(sources, notes),
             Self::Skipped => return Ok(skipped(context)),
         };
         notes
