@@ -5,7 +5,7 @@ use crate::{Error, ErrorKind};
 impl Error {
     /// The errno that stands for this error in a mount.
     pub fn errno(&self) -> i32 {
-        match self.kind {
+        match self.kind() {
             ErrorKind::InvalidInput => libc::EINVAL,
             ErrorKind::NotFound => libc::ENOENT,
             ErrorKind::AlreadyExists => libc::EEXIST,
