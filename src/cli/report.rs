@@ -7,7 +7,9 @@ use super::Exit;
 use super::ask::{print, text_format};
 use super::target::{SessionsArg, SourceArg};
 use crate::Result;
+use crate::history::When;
 use crate::query::Question;
+use crate::query::history::{HistoryQuestion, LogQuestion};
 use crate::query::reports::Report;
 use crate::render::Format;
 
@@ -40,7 +42,8 @@ Examples:
     #[command(after_help = "Examples:
   workfs log -n 20
   workfs log memory/project/decisions.md     follows renames
-  workfs log --json | jq -r 'select(.actor == \"planner\").path'")]
+  workfs log -p --since 2h --actor planner
+  workfs log --sessions                      names the tool call behind a change")]
     Log {
         /// A file or directory, which need not exist any more [default: everything]
         path: Option<PathBuf>,
@@ -48,6 +51,15 @@ Examples:
         source: SourceArg,
         #[command(flatten)]
         sessions: SessionsArg,
+        /// Show each change's patch
+        #[arg(short, long)]
+        patch: bool,
+        /// Only changes after an age (2h), a local time, a mark, or from @ID on
+        #[arg(long, value_name = "WHEN")]
+        since: Option<When>,
+        /// Only this WORKFS_ACTOR's changes
+        #[arg(long, value_name = "NAME")]
+        actor: Option<String>,
         /// Show at most N changes
         #[arg(short = 'n', value_name = "N")]
         limit: Option<NonZeroUsize>,
@@ -101,16 +113,23 @@ impl Command {
                 path,
                 source,
                 sessions,
+                patch,
+                since,
+                actor,
                 limit,
                 json,
             } => {
                 let (target, path) = source.resolve_whole(path.as_deref())?;
-                let limit = limit.map(NonZeroUsize::get);
-                (
-                    sessions.added_to(target)?,
-                    Report::Log { path, limit },
-                    format(json),
-                )
+                let log = HistoryQuestion::Log(LogQuestion {
+                    path,
+                    since,
+                    actor,
+                    limit: limit.map(NonZeroUsize::get),
+                    patches: patch,
+                    tool_calls: sessions.chosen().is_some(),
+                });
+                let targets = sessions.added_to(target)?;
+                return print(&targets, Question::History(log), format(json));
             }
             Self::View {
                 name,

@@ -10,6 +10,7 @@ use encoding_rs_io::DecodeReaderBytes;
 
 use crate::escape::Escaped;
 use crate::extract;
+use crate::query::history::{HistoryQuestion, LogQuestion};
 use crate::query::reports::{Extent, Report};
 use crate::query::{Ask, Grep, Question, Search};
 use crate::render::{Format, Style};
@@ -118,11 +119,13 @@ impl Tools {
         // A report is about the first source. Sessions among the others name its writers.
         let others = all.iter().filter(|other| !std::ptr::eq(*other, holder));
         let targets: Vec<_> = [holder].into_iter().chain(others).cloned().collect();
-        self.answer(
-            &targets,
-            Question::Report(Report::Log { path, limit }),
-            cancel,
-        )
+        let log = HistoryQuestion::Log(LogQuestion {
+            path,
+            limit,
+            tool_calls: self.selection.sessions.is_some(),
+            ..LogQuestion::default()
+        });
+        self.answer(&targets, Question::History(log), cancel)
     }
 
     /// Reads through the source's tree, which follows no symlink and has no way out.

@@ -28,13 +28,6 @@ use crate::{Error, ErrorKind, RelPath, Result};
 pub enum Report {
     /// One read-only statement on the catalog.
     Sql(String),
-    /// The changes at or below a path, newest first.
-    Log {
-        /// The root stands for all.
-        path: RelPath,
-        /// At most this many.
-        limit: Option<usize>,
-    },
     /// A list in `views/`.
     View(View),
     /// The same, by its path there, with or without `.txt`.
@@ -63,17 +56,6 @@ pub(super) fn run<'a>(
     let context = &sources[0];
     Ok(match report {
         Report::Sql(statement) => Payload::Table(sql::run(statement, context, notes)?),
-        Report::Log { path, limit } => {
-            let log = super::history::HistoryQuestion::Log(super::history::LogQuestion {
-                path: path.clone(),
-                limit: *limit,
-                tool_calls: true,
-                ..Default::default()
-            });
-            let answer = super::answer(&super::Question::History(log), sources)?;
-            *notes = answer.notes;
-            answer.payload
-        }
         Report::View(view) => Payload::Lines(view.lines(sources, notes)?),
         Report::NamedView(name) if let Some(path) = name.strip_prefix("conversations/") => {
             let file = format!("{}.md", path.trim_end_matches(".md"));
