@@ -32,7 +32,7 @@ pub fn start(source: &Source, to_file: bool) -> Result<Option<PathBuf>> {
     Ok(path)
 }
 
-/// Stderr is the one descriptor that every thread has: see the passthrough's herald.
+/// The log goes to stderr, since the passthrough's `ChangeNotifier` thread closes all later descriptors.
 struct BoundedStderr;
 
 impl Write for BoundedStderr {

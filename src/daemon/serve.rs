@@ -20,8 +20,8 @@ use super::request::{Mode, MountRequest, Options};
 use super::{logging, release};
 use crate::engine::{self, Engine};
 use crate::fs::indexes::{Indexes, Placement};
-use crate::fs::passthrough::{self, Caches, Passthrough};
-use crate::fs::{ArchiveFs, linger, threads};
+use crate::fs::passthrough::{self, CacheUpdater, Passthrough};
+use crate::fs::{ArchiveFs, busy_poll, threads};
 use crate::mounts::{self, Mount};
 use crate::projection::Projection;
 use crate::service::socket::Listener;
@@ -35,15 +35,15 @@ pub struct Daemon {
     plan: Plan,
     mount: Mount,
     server: Arc<Server>,
-    served: Served,
+    background: Background,
     listener: Listener,
     is_temporary: bool,
     events: (Sender<Event>, Receiver<Event>),
 }
 
-/// What a filesystem does of its own accord, and must stop doing at the end.
-enum Served {
-    Directory(Caches),
+/// What a filesystem does without a request, and must stop doing at the end.
+enum Background {
+    Directory(CacheUpdater),
     Archive(ArchiveFs),
 }
 
@@ -81,7 +81,7 @@ impl Daemon {
         server.add(address.clone(), engine.clone());
         server.listen(&address)?;
         let (what, point) = (plan.source.display(), plan.point.path.display());
-        let served = serve(&plan, request.options, &engine, &server, &events.0)
+        let background = serve(&plan, request.options, &engine, &server, &events.0)
             .with_context(|| format!("cannot mount {what} on {point}"))
             .inspect_err(|_| server.close())?;
         let listening = mounts::ours().and_then(|mounts| {
@@ -119,7 +119,7 @@ impl Daemon {
             plan,
             mount,
             server,
-            served,
+            background,
             listener,
             is_temporary: request.options.temporary,
             events,
@@ -175,7 +175,7 @@ impl Daemon {
             }
             drop(lock);
         };
-        if let Served::Archive(filesystem) = &self.served {
+        if let Background::Archive(filesystem) = &self.background {
             filesystem.detach();
         }
         drop((self.listener, self.plan));
@@ -185,9 +185,9 @@ impl Daemon {
     }
 
     fn unmount(&self, even_if_busy: bool) -> Result<()> {
-        let _paused = match &self.served {
-            Served::Directory(caches) => Some(caches.pause()),
-            Served::Archive(_) => None,
+        let _paused = match &self.background {
+            Background::Directory(updater) => Some(updater.pause()),
+            Background::Archive(_) => None,
         };
         // The mount point may have been moved, or detached and given to another mount.
         let Some(Mount { point, .. }) = &self.mount.current()? else {
@@ -243,7 +243,7 @@ fn serve(
     engine: &Arc<Engine>,
     server: &Arc<Server>,
     events: &Sender<Event>,
-) -> Result<Served> {
+) -> Result<Background> {
     let (source, point) = (engine.source(), &plan.point.path);
     let whole_mount = plan.mode == Mode::InPlace;
     let root: PathBuf = if whole_mount { &plan.source } else { point }.clone();
@@ -264,7 +264,7 @@ fn serve(
         let notifier = spawn(filesystem.clone(), point, &config, events)?;
         indexes.attach(notifier.clone());
         filesystem.attach(notifier);
-        return Ok(Served::Archive(filesystem));
+        return Ok(Background::Archive(filesystem));
     }
     let tree = source
         .dir()
@@ -284,13 +284,13 @@ fn serve(
             allow_other,
         },
     )?;
-    let caches = filesystem.caches();
+    let updater = filesystem.cache_updater();
     let notifier = spawn(filesystem, point, &config, events)?;
     indexes.attach(notifier.clone());
-    caches
+    updater
         .start(notifier, point)
         .inspect_err(|_| drop(release::detach(point)))?;
-    Ok(Served::Directory(caches))
+    Ok(Background::Directory(updater))
 }
 
 /// Starts the engine of a source that is not mounted, and serves it unless another mount does.
@@ -357,7 +357,7 @@ fn spawn(
             Error::other(format!("{said}{way_out}"))
         }
     })?;
-    linger::attach(&session)?;
+    busy_poll::attach(&session)?;
     let (notifier, events) = (session.notifier(), events.clone());
     thread::Builder::new()
         .name("session".into())

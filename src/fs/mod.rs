@@ -2,9 +2,9 @@
 
 mod archive;
 mod attributes;
+pub(crate) mod busy_poll;
 mod errno;
 pub(crate) mod indexes;
-pub(crate) mod linger;
 pub(crate) mod passthrough;
 mod tree_tools;
 mod workers;

@@ -51,7 +51,7 @@ const MULTI_CALL: [&str; 3] = ["busybox", "coreutils", "toybox"];
 
 /// What a listing of `indexes/` holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Listing {
+pub enum RootListing {
     /// The real files.
     Real,
     /// Also the virtual names that hold no answer, so that a walk never needs the index.
@@ -82,7 +82,9 @@ impl Program {
             let name = path.rsplit('/').next().unwrap_or(path);
             name.trim_start_matches('-').to_string()
         };
-        let name = (words.by_ref().map(|word| name_of(&word)))
+        let name = words
+            .by_ref()
+            .map(|word| name_of(&word))
             .find(|name| !MULTI_CALL.contains(&name.as_str()));
         Self {
             pid,
@@ -102,14 +104,14 @@ impl Program {
             || WHEN_RECURSIVE.iter().any(is_recursive)
     }
 
-    pub fn listing(&self) -> Listing {
+    pub fn listing(&self) -> RootListing {
         // mv lists a directory only to copy it to another filesystem.
         if self.is_tree_tool() || self.name == "mv" || self.is_this_executable() {
-            Listing::Real
+            RootListing::Real
         } else if LISTERS.contains(&self.name.as_str()) && !self.has_option("R", &["--recursive"]) {
-            Listing::Everything
+            RootListing::Everything
         } else {
-            Listing::WithoutAnswers
+            RootListing::WithoutAnswers
         }
     }
 
@@ -160,16 +162,16 @@ mod tests {
     #[test]
     fn a_command_line_decides_what_is_listed() {
         for (command, expected) in [
-            ("/usr/bin/git status", Listing::Real),
-            ("cp -pR a b", Listing::Real),
-            ("/bin/busybox rm -rf a", Listing::Real),
-            ("find . -name x -delete", Listing::Real),
-            ("", Listing::Real),
-            ("rm --force -- -r", Listing::WithoutAnswers),
-            ("find . -print", Listing::WithoutAnswers),
-            ("ls -lR", Listing::WithoutAnswers),
-            ("ls -lr", Listing::Everything),
-            ("-bash", Listing::Everything),
+            ("/usr/bin/git status", RootListing::Real),
+            ("cp -pR a b", RootListing::Real),
+            ("/bin/busybox rm -rf a", RootListing::Real),
+            ("find . -name x -delete", RootListing::Real),
+            ("", RootListing::Real),
+            ("rm --force -- -r", RootListing::WithoutAnswers),
+            ("find . -print", RootListing::WithoutAnswers),
+            ("ls -lR", RootListing::WithoutAnswers),
+            ("ls -lr", RootListing::Everything),
+            ("-bash", RootListing::Everything),
         ] {
             let program = Program::parse(0, command.replace(' ', "\0").as_bytes());
             assert_eq!(program.listing(), expected, "{command}");

@@ -90,7 +90,9 @@ impl Server {
 
     /// Stops serving the addresses that `is_kept` refuses, and closes their engines.
     pub fn retain(&self, is_kept: impl Fn(&Address) -> bool) {
-        let removed: Vec<_> = (self.served.lock())
+        let removed: Vec<_> = self
+            .served
+            .lock()
             .extract_if(|address, _| !is_kept(address))
             // The listener goes first, so that no client waits for the engine to close.
             .map(|(_, served)| served.engine)

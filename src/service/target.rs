@@ -174,7 +174,8 @@ impl Target {
             (false, true) => vec![&from_root],
             (false, false) => vec![&from_here, &from_root],
         };
-        let inside = (readings.into_iter())
+        let inside = readings
+            .into_iter()
             .flat_map(|path| [&self.root, &self.source].map(|top| path.strip_prefix(top)))
             .find_map(Result::ok);
         let outside = || {

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use crate::rig::{
-    Dice, Mapping, Rig, errno, mounted, mounted_with, names, on_both_sides, open, read, soon, write,
+    Mapping, Rig, Rng, errno, mounted, mounted_with, names, on_both_sides, open, read, soon, write,
 };
 
 /// Has `replace` put new text at `path` again and again, and expects each at the very next open.
@@ -234,8 +234,8 @@ fn an_open_sees_a_directory_deleted_and_made_again() {
 
 #[test]
 fn an_open_sees_any_mix_of_changes_whatever_was_asked_before() {
-    let mut dice = Dice::new(0);
-    let steps: Vec<_> = (0..200).map(|_| (dice.below(6), dice.below(4))).collect();
+    let mut rng = Rng::new(0);
+    let steps: Vec<_> = (0..200).map(|_| (rng.below(6), rng.below(4))).collect();
     never_stale("dir/sub/note", |rig, text| {
         let round: usize = text[..3].parse().unwrap();
         for (change, question) in [steps[199 - round], steps[round]] {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, kill_process};
 
-use crate::rig::{Dice, Rig, read, setting, soon, unmounted, write};
+use crate::rig::{Rig, Rng, read, setting, soon, unmounted, write};
 
 /// What the index says of the source: through the mount if one runs.
 fn index_contents(rig: &Rig, source: &str, cache: &str) -> String {
@@ -69,7 +69,7 @@ impl Scribe {
 #[test]
 fn kill_9_loses_no_acknowledged_write_and_leaves_no_wrong_index() {
     unmounted(|rig| {
-        let mut dice = Dice::new(0);
+        let mut rng = Rng::new(0);
         let mut scribes = ["a", "b", "c"].map(|name| (name, Scribe::default()));
         write(rig.src("outside.md"), "word");
         rig.mount(&["src", "mnt"]);
@@ -79,7 +79,7 @@ fn kill_9_loses_no_acknowledged_write_and_leaves_no_wrong_index() {
                 for (name, scribe) in &mut scribes {
                     scope.spawn(move || scribe.write_until_error(rig, name, round));
                 }
-                // Queries keep the index being written, and outside edits keep the herald in the mount.
+                // Queries keep the index being written, and edits in the source keep the notifier in the mount.
                 scope.spawn(|| {
                     while fs::read(rig.mnt("indexes/hits/word.txt")).is_ok() {
                         write(rig.src("outside.md"), format!("word {round}"));
@@ -87,7 +87,7 @@ fn kill_9_loses_no_acknowledged_write_and_leaves_no_wrong_index() {
                         fs::rename(rig.src("outside.new"), rig.src("outside.md")).unwrap();
                     }
                 });
-                std::thread::sleep(Duration::from_micros(dice.below(200_000)));
+                std::thread::sleep(Duration::from_micros(rng.below(200_000)));
                 kill_process(rig.daemon(), Signal::KILL).unwrap();
             });
             // No thread of the daemon is left waiting on its own mount.
@@ -109,7 +109,7 @@ fn kill_9_loses_no_acknowledged_write_and_leaves_no_wrong_index() {
 
 /// One client of the soak: it changes its own files, and expects every answer to show that.
 fn mix_writes_renames_and_queries(rig: &Rig, client: u64, until: Instant) -> u64 {
-    let mut dice = Dice::new(client);
+    let mut rng = Rng::new(client);
     let mut dir = format!("client{client}-0");
     fs::create_dir(rig.mnt(&dir)).unwrap();
     let mut steps = 0;
@@ -118,18 +118,18 @@ fn mix_writes_renames_and_queries(rig: &Rig, client: u64, until: Instant) -> u64
         let token = format!("token{client}x{steps}");
         let (text, note) = (
             format!("word {token}\n"),
-            format!("{dir}/{}.md", dice.below(8)),
+            format!("{dir}/{}.md", rng.below(8)),
         );
         // One write in eight goes behind the mount.
-        let side = rig.path(if dice.below(8) == 0 { "src" } else { "mnt" });
-        if dice.below(2) == 0 {
+        let side = rig.path(if rng.below(8) == 0 { "src" } else { "mnt" });
+        if rng.below(2) == 0 {
             write(side.join(&note), &text);
         } else {
             write(side.join(&dir).join("draft"), &text);
             fs::rename(side.join(&dir).join("draft"), side.join(&note)).unwrap();
         }
         assert_eq!(read(rig.mnt(&note)), text);
-        match dice.below(10) {
+        match rng.below(10) {
             0 => fs::remove_file(rig.mnt(&note)).unwrap(),
             1 => {
                 let old = std::mem::replace(&mut dir, format!("client{client}-{steps}"));

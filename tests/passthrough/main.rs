@@ -4,6 +4,7 @@
 mod common;
 
 mod both_sides;
+mod concurrent_readers;
 mod containers;
 mod databases;
 mod files;
@@ -11,7 +12,6 @@ mod load;
 mod locks;
 mod moves;
 mod names;
-mod onlookers;
 mod options;
 mod page_cache;
 mod provenance;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
-use crate::rig::{Dice, errno, mounted_with, names, soon, write};
+use crate::rig::{Rng, errno, mounted_with, names, soon, write};
 
 #[test]
 fn a_directory_seen_while_it_is_deleted_does_not_stand_in_for_its_successor() {
@@ -46,14 +46,14 @@ fn stat_loses_the_old_name_of_a_file_that_was_seen_under_its_new_one() {
 #[test]
 fn a_name_can_be_made_in_a_directory_that_was_just_moved_replaced_or_deleted() {
     mounted_with(&[], "mkdir -p dir/sub; touch file", |rig| {
-        let mut dice = Dice::new(0);
+        let mut rng = Rng::new(0);
         for round in 0..300 {
-            let (change, moved) = (dice.below(3), format!("moved-{round}"));
+            let (change, moved) = (rng.below(3), format!("moved-{round}"));
             match change {
                 0 => fs::remove_dir_all(rig.src("dir")).unwrap(),
                 _ => fs::rename(rig.src("dir"), rig.src(&moved)).unwrap(),
             }
-            if dice.below(2) == 0 {
+            if rng.below(2) == 0 {
                 fs::create_dir_all(rig.src("dir/sub")).unwrap();
             } else {
                 assert_eq!(errno(fs::create_dir(rig.mnt("dir/sub/x"))), libc::ENOENT);
@@ -63,7 +63,7 @@ fn a_name_can_be_made_in_a_directory_that_was_just_moved_replaced_or_deleted() {
             tops.extend((change == 2).then_some(&*moved));
             for top in tops {
                 let name = format!("{top}/sub/{round}-in-{top}");
-                match dice.below(3) {
+                match rng.below(3) {
                     0 => fs::create_dir(rig.mnt(&name)).unwrap(),
                     1 => fs::hard_link(rig.mnt("file"), rig.mnt(&name)).unwrap(),
                     _ => std::os::unix::fs::symlink(".", rig.mnt(&name)).unwrap(),

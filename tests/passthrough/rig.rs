@@ -256,9 +256,9 @@ impl Drop for Mapping {
 }
 
 /// Reproducible choices, from `WORKFS_SEED` and a stream's own number.
-pub struct Dice(u64);
+pub struct Rng(u64);
 
-impl Dice {
+impl Rng {
     pub fn new(stream: u64) -> Self {
         Self(setting("WORKFS_SEED", 1) << 32 | stream << 20)
     }

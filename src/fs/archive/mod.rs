@@ -19,8 +19,8 @@ use fuser::{
 
 use self::read_ahead::ReadAhead;
 use super::attributes::{FOREVER, attr, errno};
+use super::busy_poll;
 use super::indexes::Indexes;
-use super::linger;
 use super::workers::Workers;
 use crate::archive::Archive;
 use crate::workspace::INDEXES;
@@ -64,7 +64,7 @@ impl ArchiveFs {
     ) {
         if !self.archive.is_slow(ino.0) {
             answer(&self.archive);
-            return linger::until_next_request();
+            return busy_poll::until_next_request();
         }
         let archive = self.archive.clone();
         self.workers.run(request, move |_| answer(&archive));

@@ -1,7 +1,7 @@
 //! The source's own `indexes/`, which lies beneath the virtual one. Who sees and changes it?
 
 use super::{Core, Indexes};
-use crate::fs::tree_tools::{Listing, Program};
+use crate::fs::tree_tools::{Program, RootListing};
 use crate::projection::Projection;
 use crate::source::Source;
 use crate::tree::{Kind, Meta};
@@ -54,10 +54,10 @@ impl Core {
     pub(super) fn list_root(&self, pid: u32, cancel: &Cancel) -> Result<Vec<(Vec<u8>, Kind)>> {
         let program = Program::of(pid);
         let listing = program.listing();
-        if listing != Listing::Real {
+        if listing != RootListing::Real {
             let mut entries = self.projection.list(&RelPath::root(), cancel)?;
             entries.retain(|(name, _)| {
-                listing == Listing::Everything || !ANSWERS.contains(&&name[..])
+                listing == RootListing::Everything || !ANSWERS.contains(&&name[..])
             });
             return Ok(entries);
         }

@@ -41,8 +41,8 @@ impl Core {
         Ok(self.report(ino, stat))
     }
 
-    /// The last state of what was removed through the mount while someone stands in it, or holds
-    /// it by `O_PATH`.
+    /// The last state of what was removed through the mount while it is a working directory, or is
+    /// held by `O_PATH`.
     pub(super) fn stat_if_removed(&self, ino: INodeNo) -> Option<Stat> {
         let names = self.names.lock();
         let node = names.get(ino)?;

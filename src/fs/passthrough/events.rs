@@ -1,4 +1,4 @@
-//! Changes in the source: what inotify reports, the kernel is told to forget.
+//! Invalidates the kernel's caches for each change in the source that inotify reports.
 //!
 //! Only attributes are invalidated from here. That never waits, and is enough: whoever next uses a
 //! stale name then has to ask, and gets `ESTALE`. Invalidating a name would wait for a lock that a
@@ -181,7 +181,7 @@ impl Core {
         self.announce(path, Invalidation::Gone);
     }
 
-    /// Keeps those who stand in a directory with it, when it is renamed in the source.
+    /// Follows a directory that was renamed in the source, so that it stays usable as a working directory.
     fn follow_moved_dir(&self, parent: INodeNo, path: &RelPath, now: Stat) -> bool {
         let moved = || {
             let names = self.names.lock();

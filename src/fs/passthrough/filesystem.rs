@@ -60,18 +60,18 @@ impl Passthrough {
     }
 
     /// What is to be started once the filesystem is mounted.
-    pub fn caches(&self) -> Caches {
+    pub fn cache_updater(&self) -> CacheUpdater {
         let core = self.core.clone();
-        Caches { core }
+        CacheUpdater { core }
     }
 }
 
 /// Keeps the kernel's caches, and programs that watch the mount, up to date with the source.
-pub struct Caches {
+pub struct CacheUpdater {
     core: Arc<Core>,
 }
 
-impl Caches {
+impl CacheUpdater {
     /// Starts the threads, which end with the process. The filesystem is mounted on `point`.
     pub fn start(&self, kernel: Notifier, point: &Path) -> io::Result<()> {
         self.core.kernel.get_or_init(|| kernel);

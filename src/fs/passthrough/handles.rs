@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 
-use super::locks::{Locks, Through};
+use super::locks::{LockHandle, Locks};
 use super::stat::{Stamp, Stat};
 use crate::RelPath;
 use crate::history::Writer;
@@ -32,9 +32,9 @@ impl Handle {
         self.access != OFlags::RDONLY
     }
 
-    pub fn for_locks(&self) -> Through<'_> {
+    pub fn for_locks(&self) -> LockHandle<'_> {
         let (fh, fd, access) = (self.fh, &self.fd, self.access);
-        Through { fh, fd, access }
+        LockHandle { fh, fd, access }
     }
 }
 

@@ -82,7 +82,9 @@ impl Core {
     fn invalidate_last_reply_if_stale(&self, dir: &Resolved, sent: &mut SentEntries) {
         let changes = self.names.lock().changes_in(dir.ino);
         if std::mem::replace(&mut sent.changes, changes) != changes {
-            (sent.nodes.iter()).for_each(|&ino| self.invalidate_attributes(ino));
+            for &ino in &sent.nodes {
+                self.invalidate_attributes(ino);
+            }
         }
         sent.nodes.clear();
     }

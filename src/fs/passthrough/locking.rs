@@ -100,8 +100,9 @@ impl Core {
         if lock.kind != LockType::Unlock {
             self.invalidate_attributes(handle.ino);
         }
-        let (file, lock) =
-            (handle.inode.state.lock().locks).prepare(handle.for_locks(), owner, lock)?;
+        let mut state = handle.inode.state.lock();
+        let (file, lock) = state.locks.prepare(handle.for_locks(), owner, lock)?;
+        drop(state);
         Ok((handle, file, lock))
     }
 }

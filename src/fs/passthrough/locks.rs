@@ -41,7 +41,7 @@ pub struct Lock {
 
 /// The handle through which a lock is taken.
 #[derive(Clone, Copy)]
-pub struct Through<'a> {
+pub struct LockHandle<'a> {
     pub fh: FileHandle,
     pub fd: &'a Arc<OwnedFd>,
     pub access: OFlags,
@@ -61,7 +61,7 @@ pub struct Locks {
 struct Owner {
     file: Arc<OwnedFd>,
     /// The handle that it last locked through.
-    through: Holder,
+    holder: Holder,
     pid: u32,
 }
 
@@ -73,7 +73,7 @@ struct Holder {
 }
 
 impl Holder {
-    fn new(handle: Through) -> Self {
+    fn new(handle: LockHandle) -> Self {
         // Only a writer is sure to be flushed as it is closed.
         let (fh, may_be_closed) = (handle.fh, handle.access == OFlags::RDONLY);
         Self { fh, may_be_closed }
@@ -110,14 +110,14 @@ impl Locks {
     /// `owner` has closed a descriptor of `fh`, which may have been the last.
     pub fn close(&mut self, fh: FileHandle, owner: LockOwner) {
         self.owners.remove(&owner.0);
-        let others = self.owners.values_mut().map(|owner| &mut owner.through);
+        let others = self.owners.values_mut().map(|owner| &mut owner.holder);
         for holder in others.chain(&mut self.flocked) {
             holder.may_be_closed |= holder.fh == fh;
         }
     }
 
-    pub fn drop_handle(&mut self, handle: Through) {
-        self.owners.retain(|_, owner| owner.through.fh != handle.fh);
+    pub fn drop_handle(&mut self, handle: LockHandle) {
+        self.owners.retain(|_, owner| owner.holder.fh != handle.fh);
         if let Some(at) = self.flocked.iter().position(|it| it.fh == handle.fh) {
             self.flocked.swap_remove(at);
             let _ = fs::flock(handle.fd, FlockOperation::Unlock);
@@ -125,7 +125,12 @@ impl Locks {
     }
 
     /// Finds a lock that is in the way of `lock`.
-    pub fn find_conflict(&mut self, handle: Through, owner: LockOwner, lock: Lock) -> Result<Lock> {
+    pub fn find_conflict(
+        &mut self,
+        handle: LockHandle,
+        owner: LockOwner,
+        lock: Lock,
+    ) -> Result<Lock> {
         let exclusive = |lock| Lock {
             kind: LockType::Write,
             ..lock
@@ -153,7 +158,7 @@ impl Locks {
     /// that is to be taken, and the descriptor to take it on.
     pub fn prepare(
         &mut self,
-        handle: Through,
+        handle: LockHandle,
         owner: Option<LockOwner>,
         lock: Lock,
     ) -> Result<(Arc<OwnedFd>, Lock)> {
@@ -168,15 +173,15 @@ impl Locks {
         Ok((handle.fd.clone(), lock))
     }
 
-    fn file_of(&mut self, owner: LockOwner, handle: Through, pid: u32) -> Arc<OwnedFd> {
-        let through = Holder::new(handle);
+    fn file_of(&mut self, owner: LockOwner, handle: LockHandle, pid: u32) -> Arc<OwnedFd> {
+        let holder = Holder::new(handle);
         let owner = self.owners.entry(owner.0).or_insert_with(|| {
             // The owner may lock through another handle later, for reading or for writing.
             let own = reopen(handle.fd, OFlags::RDWR).or_else(|_| reopen(handle.fd, handle.access));
             let file = own.map_or_else(|_| handle.fd.clone(), Arc::new);
-            Owner { file, through, pid }
+            Owner { file, holder, pid }
         });
-        owner.through = through;
+        owner.holder = holder;
         owner.file.clone()
     }
 
@@ -188,7 +193,7 @@ impl Locks {
 
     /// Keeps a database to one side, where the two would each have their own copy of its shared
     /// memory and overwrite each other's commits. Gives the lock to take in place of `lock`.
-    fn guard_shared_memory(&mut self, handle: Through, lock: Lock) -> Result<Lock> {
+    fn guard_shared_memory(&mut self, handle: LockHandle, lock: Lock) -> Result<Lock> {
         if self.in_use_byte != Some(lock.start) || lock.end != lock.start {
             return Ok(lock);
         }
@@ -203,7 +208,7 @@ impl Locks {
 
     /// Whether a refusal may be due to a handle that is closed already.
     pub fn may_await_release(&self, asker: FileHandle) -> bool {
-        let owners = self.owners.values().map(|owner| &owner.through);
+        let owners = self.owners.values().map(|owner| &owner.holder);
         let mut holders = owners.chain(&self.flocked);
         holders.any(|holder| holder.may_be_closed && holder.fh != asker)
     }

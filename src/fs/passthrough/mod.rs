@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `stat`, `file_io`, `caller`, `writers`, `locks`, `handles` | Real files, and who uses them |
 //! | `names` | The kernel's inodes and their names, with no system call |
-//! | `inbox`, `notifier`, `watcher` | inotify on the source, and the thread that passes changes on |
+//! | `path_queue`, `notifier`, `watcher` | inotify on the source, and the thread that passes changes on |
 //! | `core`, `real_indexes`, `credits` | The state that all threads share |
 //! | `events` | A change in the source invalidates the kernel's caches |
 //! | `resolve`, `lookup` | From a node to its file, and from a name to a node |
@@ -24,7 +24,6 @@ mod events;
 mod file_io;
 mod filesystem;
 mod handles;
-mod inbox;
 mod listing;
 mod locking;
 mod locks;
@@ -33,6 +32,7 @@ mod names;
 mod notifier;
 mod open;
 mod page_cache;
+mod path_queue;
 mod real_indexes;
 mod reply;
 mod requests;
@@ -43,4 +43,4 @@ mod watcher;
 mod writers;
 
 pub use self::core::Options;
-pub use self::filesystem::{Caches, Passthrough};
+pub use self::filesystem::{CacheUpdater, Passthrough};

@@ -17,7 +17,7 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, StatxFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
-use super::inbox::Inbox;
+use super::path_queue::PathQueue;
 use super::stat::PATH_ONLY;
 use crate::RelPath;
 use crate::tree::open_beneath;
@@ -46,7 +46,7 @@ pub enum Invalidation {
 /// The thread that touches files, and what request threads need to know of it.
 #[derive(Default)]
 pub struct ChangeNotifier {
-    pub queue: Inbox<Invalidation>,
+    pub queue: PathQueue<Invalidation>,
     /// Held while the thread is in the mount, which would make unmounting fail.
     pub busy: Mutex<()>,
     tid: AtomicU32,

@@ -40,7 +40,11 @@ impl Core {
         state: &mut OpenState,
     ) -> FopenFlags {
         let stamp = stat.stamp();
-        let cached = (self.names.lock().get_mut(handle.ino)).and_then(|node| node.cached.take());
+        let cached = self
+            .names
+            .lock()
+            .get_mut(handle.ino)
+            .and_then(|node| node.cached.take());
         let is_current = cached.is_some_and(|cached| cached.0 == stamp);
         let is_at_rest = || is_current || self.is_at_rest(&handle.fd, stat);
         let is_cacheable = !handle.is_writable() && is_at_rest();
@@ -170,7 +174,12 @@ impl Core {
     pub(super) fn would_be_padded(&self, handle: &Handle, asked: usize, found: usize) -> bool {
         let was_truncated = || handle.inode.truncated_by.lock().is_some();
         asked - found >= page_size()
-            && (handle.inode.state.lock().cached_readers).contains(&handle.fh)
+            && handle
+                .inode
+                .state
+                .lock()
+                .cached_readers
+                .contains(&handle.fh)
             && (asked > page_size() || (!self.is_before_linux_6_6() && was_truncated()))
     }
 
@@ -188,7 +197,9 @@ impl Core {
             && Stat::of(&handle.fd).is_ok_and(|stat| offset >= stat.size)
         {
             // Many short sleeps give that thread its turn even if the whole machine stalls.
-            (0..20).for_each(|_| std::thread::sleep(Duration::from_millis(5)));
+            for _ in 0..20 {
+                std::thread::sleep(Duration::from_millis(5));
+            }
             *truncated_by = None;
         }
     }

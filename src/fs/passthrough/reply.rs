@@ -11,7 +11,7 @@ use super::attributes::AttrReply;
 use super::locks::Lock;
 use super::lookup::EntryReply;
 use super::open::OpenReply;
-use crate::fs::linger;
+use crate::fs::busy_poll;
 
 /// No node's number is used again while the kernel knows it.
 pub const GENERATION: Generation = Generation(0);
@@ -30,7 +30,7 @@ macro_rules! replies {
                     Ok(value) => success(self, value),
                     Err(errno) => self.error(fuser::Errno::from_i32(errno.raw_os_error())),
                 }
-                linger::until_next_request();
+                busy_poll::until_next_request();
             }
         }
     )*};
@@ -78,11 +78,11 @@ fn created(reply: ReplyCreate, (entry, OpenReply { fh, flags, backing }): (Entry
     }
 }
 
-/// With no room at all, the caller asks how much it needs.
-fn xattr(reply: ReplyXattr, (value, room): (Vec<u8>, u32)) {
-    match room {
+/// A caller whose buffer has the size 0 asks how much it needs.
+fn xattr(reply: ReplyXattr, (value, size): (Vec<u8>, u32)) {
+    match size {
         0 => reply.size(value.len() as u32),
-        _ if value.len() > room as usize => reply.error(fuser::Errno::ERANGE),
+        _ if value.len() > size as usize => reply.error(fuser::Errno::ERANGE),
         _ => reply.data(&value),
     }
 }

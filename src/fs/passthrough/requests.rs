@@ -155,7 +155,10 @@ impl Filesystem for Passthrough {
             Some(_) if !self.is_virtual(ino) => Ok(ino),
             _ => self.node_to_change(request, ino),
         };
-        let change = |ino| (self.core).setattr(request.into(), ino, fh, changes, drop_set_id);
+        let change = |ino| {
+            self.core
+                .setattr(request.into(), ino, fh, changes, drop_set_id)
+        };
         match node.and_then(change) {
             Ok(_) if self.is_virtual(ino) => self.indexes.getattr(request, ino, fh, reply),
             changed => reply.send(changed),
@@ -309,7 +312,10 @@ impl Filesystem for Passthrough {
             _ => self.node_to_change(request, ino),
         };
         let backing: OpenBacking = &|file| reply.open_backing(file);
-        let open = |ino| (self.core).open(request.into(), ino, flags, drop_set_id, backing);
+        let open = |ino| {
+            self.core
+                .open(request.into(), ino, flags, drop_set_id, backing)
+        };
         let opened = node.and_then(open);
         reply.send(opened);
     }
@@ -440,7 +446,9 @@ impl Filesystem for Passthrough {
     ) {
         reply.send(match self.is_virtual(ino) {
             true => Err(Errno::ROFS),
-            false => (self.core).fallocate(request.into(), fh, offset, length, mode),
+            false => self
+                .core
+                .fallocate(request.into(), fh, offset, length, mode),
         });
     }
 
@@ -609,22 +617,22 @@ impl Filesystem for Passthrough {
         request: &Request,
         ino: INodeNo,
         name: &OsStr,
-        room: u32,
+        size: u32,
         reply: ReplyXattr,
     ) {
         let value = match self.is_virtual(ino) {
             true => Err(Errno::NODATA),
             false => self.core.getxattr(request.into(), ino, name.as_bytes()),
         };
-        reply.send(value.map(|value| (value, room)));
+        reply.send(value.map(|value| (value, size)));
     }
 
-    fn listxattr(&self, request: &Request, ino: INodeNo, room: u32, reply: ReplyXattr) {
+    fn listxattr(&self, request: &Request, ino: INodeNo, size: u32, reply: ReplyXattr) {
         let names = match self.is_virtual(ino) {
             true => Ok(Vec::new()),
             false => self.core.listxattr(request.into(), ino),
         };
-        reply.send(names.map(|names| (names, room)));
+        reply.send(names.map(|names| (names, size)));
     }
 
     fn setxattr(

@@ -165,8 +165,8 @@ impl Names {
     /// Takes away a name that no longer leads to its node.
     ///
     /// A request may still be on its way through the cached dentry, and must not reach the file
-    /// under some new name. So the file will get a new node. A directory keeps its own, for the
-    /// sake of whoever stands in it.
+    /// under some new name. So the file will get a new node. A directory keeps its own, since it
+    /// may be a working directory.
     pub fn drop_stale(&mut self, place: Place) {
         let Some(ino) = self.child(place.0, place.1) else {
             return;
@@ -231,7 +231,9 @@ impl Names {
     pub fn may_have_come_by_old_name(&self, caller: Caller, ino: INodeNo) -> bool {
         let misleads = |moved: &Move| moved.may_mislead(caller, (self.clock)());
         !self.moves.is_empty()
-            && (self.ancestors(ino)).any(|(dir, _)| self.moves.get(&dir).is_some_and(misleads))
+            && self
+                .ancestors(ino)
+                .any(|(dir, _)| self.moves.get(&dir).is_some_and(misleads))
     }
 
     /// Records that the caller gets `ESTALE` for the node, and so will walk its path again.

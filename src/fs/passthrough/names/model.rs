@@ -55,7 +55,9 @@ impl Disk {
     }
 
     fn leads_to(&self, path: &RelPath, stat: &Stat) -> bool {
-        (self.files.get(path)).is_some_and(|found| found.identity == stat.identity)
+        self.files
+            .get(path)
+            .is_some_and(|found| found.identity == stat.identity)
     }
 
     fn is_free(&self, path: &RelPath) -> bool {
@@ -72,7 +74,8 @@ impl Disk {
         let is_unused = |ino: &u64| self.files.values().all(|it| it.identity.ino != *ino);
         let ino = (2..).find(is_unused).unwrap();
         self.births += 1;
-        (self.files).insert(path.clone(), Stat::made_up(ino, self.births, kind));
+        self.files
+            .insert(path.clone(), Stat::made_up(ino, self.births, kind));
     }
 
     fn remove(&mut self, top: &RelPath) {

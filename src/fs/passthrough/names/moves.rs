@@ -1,6 +1,6 @@
 //! What is remembered of a directory that was renamed in the source.
 //!
-//! It keeps its node, for the sake of whoever stands in it. So a request that came by its old name
+//! It keeps its node, since it may be a working directory. So a request that came by its old name
 //! looks like any other, and each thread has to be made to walk its path again, once.
 
 use std::time::Instant;
@@ -37,7 +37,10 @@ impl Move {
 
     /// The paths by which a request that is now in flight may have come.
     pub fn former_paths(&self, now: Instant) -> impl Iterator<Item = &RelPath> {
-        let recent = (self.former.iter()).filter(move |(when, _)| now - *when < IN_FLIGHT);
+        let recent = self
+            .former
+            .iter()
+            .filter(move |(when, _)| now - *when < IN_FLIGHT);
         recent.map(|(_, path)| path)
     }
 

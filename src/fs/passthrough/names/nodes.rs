@@ -12,7 +12,7 @@ use crate::fs::indexes::Indexes;
 use crate::fs::passthrough::handles::OpenInode;
 use crate::fs::passthrough::stat::{Identity, Stamp, Stat};
 
-/// How long the kernel trusts what inotify vouches for. It bounds the life of what inotify misses.
+/// How long the kernel trusts an entry of a watched directory. A change with no event shows by then.
 pub const WATCHED_TTL: Duration = Duration::from_secs(600);
 const UNWATCHED_TTL: Duration = Duration::from_secs(1);
 

@@ -9,18 +9,18 @@ use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
-use crate::rig::{Dice, Rig, mounted, mounted_with, names, read, setting, soon, write};
+use crate::rig::{Rig, Rng, mounted, mounted_with, names, read, setting, soon, write};
 
 const PATHS: [&str; 6] = ["a", "a/b", "a/b/note", "old", "old/b", "old/note"];
 
 /// Runs `work`, and meanwhile asks the mount all kinds of things about `paths`.
-fn with_onlooker(rig: &Rig, paths: &[&str], work: impl FnOnce() + Send) {
+fn with_reader(rig: &Rig, paths: &[&str], work: impl FnOnce() + Send) {
     std::thread::scope(|scope| {
         let worker = scope.spawn(work);
-        let mut dice = Dice::new(1);
+        let mut rng = Rng::new(1);
         while !worker.is_finished() {
-            let path = rig.mnt(paths[dice.below(paths.len() as u64) as usize]);
-            match dice.below(5) {
+            let path = rig.mnt(paths[rng.below(paths.len() as u64) as usize]);
+            match rng.below(5) {
                 0 => drop(fs::read(path)),
                 1 => drop(fs::read_dir(path).map(Iterator::count)),
                 2 => drop(File::open(path).map(|file| file.metadata())),
@@ -46,12 +46,12 @@ fn remove(path: &Path) {
 fn every_change_shows(sides: &[&str]) {
     mounted(|rig| {
         rig.write("src/a/b/note", "");
-        with_onlooker(rig, &PATHS, || {
-            let mut dice = Dice::new(0);
+        with_reader(rig, &PATHS, || {
+            let mut rng = Rng::new(0);
             for round in 0..rounds() {
-                let side = rig.path(sides[dice.below(sides.len() as u64) as usize]);
-                let victim = side.join(PATHS[dice.below(3) as usize]);
-                let change = dice.below(4);
+                let side = rig.path(sides[rng.below(sides.len() as u64) as usize]);
+                let victim = side.join(PATHS[rng.below(3) as usize]);
+                let change = rng.below(4);
                 match change {
                     0 if victim.ends_with("note") => fs::remove_file(&victim).unwrap(),
                     0 => fs::remove_dir_all(&victim).unwrap(),
@@ -63,7 +63,7 @@ fn every_change_shows(sides: &[&str]) {
                 }
                 let dir = side.join("a/b");
                 fs::create_dir_all(&dir).unwrap();
-                let text = round.to_string().repeat(1 + dice.below(2) as usize);
+                let text = round.to_string().repeat(1 + rng.below(2) as usize);
                 if change == 2 {
                     write(dir.join("new"), &text);
                     fs::rename(dir.join("new"), dir.join("note")).unwrap();
@@ -71,7 +71,7 @@ fn every_change_shows(sides: &[&str]) {
                     write(dir.join("note"), &text);
                 }
                 assert_eq!(read(rig.src("a/b/note")), text, "{victim:?} {change}");
-                if dice.below(2) == 0 {
+                if rng.below(2) == 0 {
                     assert_eq!(names(rig.mnt("a/b")), ["note"], "{victim:?} {change}");
                 }
                 assert_eq!(read(rig.mnt("a/b/note")), text, "{victim:?} {change}");
@@ -81,10 +81,10 @@ fn every_change_shows(sides: &[&str]) {
 }
 
 #[test]
-fn a_listing_is_never_an_onlookers_older_one() {
+fn a_listing_is_never_the_older_one_of_another_reader() {
     mounted(|rig| {
         rig.write("src/a/0", "");
-        with_onlooker(rig, &["a"], || {
+        with_reader(rig, &["a"], || {
             for round in 0..rounds() {
                 let [old, new] = [round, round + 1].map(|name| name.to_string());
                 let side = rig
@@ -101,11 +101,11 @@ fn a_listing_is_never_an_onlookers_older_one() {
 fn whoever_takes_a_lock_reads_what_its_last_holder_wrote() {
     mounted_with(&[], "touch a", |rig| {
         let mut reader = File::open(rig.mnt("a")).unwrap();
-        with_onlooker(rig, &["a"], || {
-            let mut dice = Dice::new(0);
+        with_reader(rig, &["a"], || {
+            let mut rng = Rng::new(0);
             for round in 0..rounds() {
-                let text = round.to_string().repeat(dice.below(4000) as usize);
-                let side = ["src", "src", "mnt"][dice.below(3) as usize];
+                let text = round.to_string().repeat(rng.below(4000) as usize);
+                let side = ["src", "src", "mnt"][rng.below(3) as usize];
                 write(rig.path(side).join("a"), &text);
                 reader.lock_shared().unwrap();
                 reader.rewind().unwrap();
@@ -122,7 +122,7 @@ fn whoever_takes_a_lock_reads_what_its_last_holder_wrote() {
     });
 }
 
-/// The onlooker is gone before the check, since asking again would mend what is stale.
+/// The other reader is gone before the check, since asking again would mend what is stale.
 #[test]
 fn stat_soon_follows_a_change_that_crossed_the_first_look() {
     let state = |path: PathBuf| {
@@ -130,12 +130,12 @@ fn stat_soon_follows_a_change_that_crossed_the_first_look() {
         Some((stat.len(), stat.modified().unwrap()))
     };
     mounted(|rig| {
-        let mut dice = Dice::new(0);
+        let mut rng = Rng::new(0);
         for dir in (0..rounds()).map(|round| PathBuf::from(round.to_string())) {
             let [note, other] = ["note", "other"].map(|name| dir.join(name));
             rig.write(rig.src(&note), "old");
-            let (delay, change) = (Duration::from_micros(dice.below(400)), dice.below(5));
-            let looks = [0; 2].map(|_| dice.below(3));
+            let (delay, change) = (Duration::from_micros(rng.below(400)), rng.below(5));
+            let looks = [0; 2].map(|_| rng.below(3));
             std::thread::scope(|scope| {
                 for look in looks {
                     let [dir, note, other] = [&dir, &note, &other].map(|path| rig.mnt(path));

@@ -6,20 +6,20 @@ use rustc_hash::FxHashMap;
 use crate::RelPath;
 
 /// Each path keeps the greatest value that it was sent.
-pub struct Inbox<T> {
+pub struct PathQueue<T> {
     /// `None` once closed.
     paths: Mutex<Option<FxHashMap<RelPath, T>>>,
     filled: Condvar,
 }
 
-impl<T> Default for Inbox<T> {
+impl<T> Default for PathQueue<T> {
     fn default() -> Self {
         let (paths, filled) = (Mutex::new(Some(FxHashMap::default())), Condvar::new());
         Self { paths, filled }
     }
 }
 
-impl<T: Copy + Ord> Inbox<T> {
+impl<T: Copy + Ord> PathQueue<T> {
     pub fn is_open(&self) -> bool {
         self.paths.lock().is_some()
     }

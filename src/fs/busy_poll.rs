@@ -1,4 +1,4 @@
-//! Stays awake for a moment after a reply, since the next request is usually on its way.
+//! Polls for a moment after a reply, since the next request is usually on its way.
 //!
 //! Waking a thread on an idle core costs more than most requests do.
 
@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-const MOMENT: Duration = Duration::from_micros(50);
+const POLL_TIME: Duration = Duration::from_micros(50);
 
-/// The device of this process's one mount. The thread that holds the lock is the one that lingers.
+/// The device of this process's one mount. Only the thread that holds the lock polls.
 static DEVICE: OnceLock<Mutex<OwnedFd>> = OnceLock::new();
 
 /// Names the device on which requests arrive.
@@ -23,13 +23,13 @@ pub fn attach(device: impl AsFd) -> io::Result<()> {
     Ok(())
 }
 
-/// Returns once a request waits, or the moment has passed.
+/// Returns once a request waits, or [`POLL_TIME`] has passed.
 pub fn until_next_request() {
     let Some(device) = DEVICE.get().and_then(Mutex::try_lock) else {
         return;
     };
     let (began, at_once) = (Instant::now(), Some(&Timespec::default()));
-    while began.elapsed() < MOMENT
+    while began.elapsed() < POLL_TIME
         && poll(&mut [PollFd::new(&*device, PollFlags::IN)], at_once) == Ok(0)
     {
         // The caller may be waiting for this very core.
