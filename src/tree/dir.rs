@@ -99,6 +99,12 @@ impl DirTree {
         open_beneath(self.root(), path.as_bytes(), flags, mode)
     }
 
+    /// Like [`Tree::stat`], but a directory's filesystem is asked too. This waits for the daemon if
+    /// `path` is the root of a mount.
+    pub fn stat_uncached(&self, path: &RelPath) -> io::Result<Meta> {
+        Ok(describe(self.open_entry(path)?, b"", false)?)
+    }
+
     /// The pinned directory's name and descriptor, if it is an entry of `dir`.
     fn pinned_in(&self, dir: &RelPath) -> Option<(&[u8], &OwnedFd)> {
         let (path, handle) = self.pinned.get()?;
@@ -180,10 +186,10 @@ pub fn is_remote(file: impl AsFd) -> bool {
 
 /// Describes `name` in `dir`, or `dir` itself if `name` is empty.
 ///
-/// A network filesystem is asked about a file, since its cached times can be a minute old. It is not
-/// asked about a directory, which may be the root of a mount whose daemon is stopped or dead.
-fn describe(dir: impl AsFd, name: &[u8], is_dir: bool) -> rustix::io::Result<Meta> {
-    let sync = match is_dir {
+/// A network filesystem's cached times can be a minute old. Those of a directory usually have to do,
+/// since it may be the root of a mount whose daemon is stopped or dead.
+fn describe(dir: impl AsFd, name: &[u8], may_be_cached: bool) -> rustix::io::Result<Meta> {
+    let sync = match may_be_cached {
         true => AtFlags::STATX_DONT_SYNC,
         false => AtFlags::STATX_FORCE_SYNC,
     };

@@ -147,7 +147,10 @@ impl Capture {
                 let (path, mut meta) = (dir.path.join(entry.name), entry.meta);
                 // For the root of another mount, a listing has only what the kernel has cached.
                 if meta.kind == Kind::Dir && meta.dev != dir.meta.dev {
-                    meta = self.dir.stat(&path).with_context(|| self.shown(&path))?;
+                    meta = self
+                        .dir
+                        .stat_uncached(&path)
+                        .with_context(|| self.shown(&path))?;
                 }
                 if !(scope.skip)(&path, &meta) {
                     below.push(Captured::new(path, meta));
