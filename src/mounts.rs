@@ -1,10 +1,12 @@
-//! What is mounted? Read from the kernel's table, without touching any mount.
+//! What is mounted? The kernel's table says so, and reading that touches no mount.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
 
 use bstr::{ByteSlice, ByteVec};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -13,7 +15,7 @@ use rustix::io::Errno;
 
 use crate::tree::{is_remote, proc_path};
 use crate::workspace::INDEXES;
-use crate::{Context, Digest, Result};
+use crate::{Context, Digest, Error, ErrorKind, Result};
 
 pub const SUBTYPE: &str = "workfs";
 
@@ -21,6 +23,9 @@ const TABLE: &str = "/proc/self/mountinfo";
 
 /// Starts the name of a source whose path is not UTF-8, as the table's names must be.
 const ESCAPED: &str = "bytes:";
+
+/// How long a command that cannot do without a daemon waits for it.
+const STOPPED_AFTER: Duration = Duration::from_secs(5);
 
 /// A workfs mount, whether or not its daemon still runs.
 #[derive(Clone, Debug)]
@@ -32,6 +37,15 @@ pub struct Mount {
     pub root: PathBuf,
     pub device: Device,
     pub owner: u32,
+}
+
+/// What has become of the daemon of a mount.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DaemonState {
+    Running,
+    /// It did not answer in time.
+    Stopped,
+    Dead,
 }
 
 /// A filesystem's major and minor number.
@@ -164,12 +178,35 @@ impl Mount {
         Ok(all()?.into_iter().find(|now| now.device == self.device))
     }
 
-    /// Whether its daemon is gone. The kernel caches no answer to `statfs`.
+    /// Asks the daemon for `statfs`, to which the kernel caches no answer.
+    pub fn daemon_state(&self, timeout: Duration) -> DaemonState {
+        // A stopped daemon blocks whoever touches its mount, so another thread does that.
+        let (point, (send, answer)) = (self.point.clone(), crossbeam_channel::bounded(1));
+        let _ = thread::Builder::new().spawn(move || send.send(rustix::fs::statfs(&point).err()));
+        match answer.recv_timeout(timeout) {
+            Ok(Some(Errno::NOTCONN | Errno::CONNABORTED)) => DaemonState::Dead,
+            Ok(_) => DaemonState::Running,
+            Err(_) => DaemonState::Stopped,
+        }
+    }
+
+    /// Whether its daemon is gone.
     pub fn is_dead(&self) -> bool {
-        matches!(
-            rustix::fs::statfs(&self.point),
-            Err(Errno::NOTCONN | Errno::CONNABORTED)
-        )
+        self.daemon_state(STOPPED_AFTER) == DaemonState::Dead
+    }
+
+    /// Whether its daemon runs or is gone. One that is stopped is an error.
+    pub fn is_running(&self) -> Result<bool> {
+        match self.daemon_state(STOPPED_AFTER) {
+            DaemonState::Stopped => Err(Error::new(
+                ErrorKind::TimedOut,
+                format!(
+                    "the mount's daemon does not answer; resume it, or run: workfs unmount --force {}",
+                    self.point.display()
+                ),
+            )),
+            state => Ok(state == DaemonState::Running),
+        }
     }
 }
 

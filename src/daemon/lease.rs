@@ -42,8 +42,10 @@ impl Lease {
     fn try_take(target: &Target) -> Result<Self> {
         let source = &target.source;
         // A directory has one mount at a time, and an archive any number.
-        let running = target.mount()?.filter(|_| target.root.is_dir());
-        if let Some(mount) = running.filter(|mount| !mount.is_dead()) {
+        let existing = target.mount()?.filter(|_| target.root.is_dir());
+        if let Some(mount) = existing
+            && mount.is_running()?
+        {
             let client = Client::connect_when_started(&mount)?
                 .map(Client::hold)
                 .transpose()?;

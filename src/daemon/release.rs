@@ -6,9 +6,9 @@ use std::process::Command;
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
-use crate::{Context, Error, Result};
+use crate::{Context, Error, ErrorKind, Result};
 
-/// Unmounts `point`, or fails with `EBUSY`.
+/// Unmounts `point`, or fails with [`ErrorKind::Busy`].
 pub fn release(point: &Path) -> Result<()> {
     umount(point, UnmountFlags::empty(), "-u")
 }
@@ -34,7 +34,7 @@ fn umount(point: &Path, flags: UnmountFlags, helper_flags: &str) -> Result<()> {
     let said = String::from_utf8_lossy(&output.stderr);
     match said.trim() {
         _ if output.status.success() => Ok(()),
-        said if said.ends_with("busy") => Err(Errno::BUSY.into()),
+        said if said.ends_with("busy") => Err(Error::new(ErrorKind::Busy, said)),
         said => Err(Error::other(said)),
     }
 }

@@ -12,6 +12,8 @@ use crate::{Context, Error, ErrorKind, Result, workspace};
 /// its daemon is gone. With `force`, those who still use the mount get errors from then on.
 pub fn unmount(path: &Path, force: bool) -> Result<()> {
     let mount = find(path).with_context(|| format!("cannot unmount {}", path.display()))?;
+    let unmounting = || format!("cannot unmount {}", mount.point.display());
+    let must_detach = force || !mount.is_running().with_context(unmounting)?;
     let client = Client::connect(&mount).ok().filter(|_| mount.is_ours());
     let outcome = match client {
         Some(client) => match client.unmount(force) {
@@ -21,7 +23,7 @@ pub fn unmount(path: &Path, force: bool) -> Result<()> {
             }
             done => done,
         },
-        None if force || mount.is_dead() => detach(&mount.point),
+        None if must_detach => detach(&mount.point),
         None => release(&mount.point),
     };
     let outcome = outcome.map_err(|error| match error.kind() {
@@ -34,7 +36,7 @@ pub fn unmount(path: &Path, force: bool) -> Result<()> {
         ),
         _ => error,
     });
-    outcome.with_context(|| format!("cannot unmount {}", mount.point.display()))
+    outcome.with_context(unmounting)
 }
 
 fn find(path: &Path) -> Result<Mount> {

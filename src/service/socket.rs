@@ -52,7 +52,10 @@ fn address(directory: &File, name: &str) -> PathBuf {
 
 pub fn connect(name: &str) -> Result<UnixStream> {
     let directory = File::open(directory_path()?)?;
-    Ok(UnixStream::connect(address(&directory, name))?)
+    let address = address(&directory, name);
+    // A sandbox refuses every socket, and would not say that this one is missing.
+    fs::symlink_metadata(&address)?;
+    Ok(UnixStream::connect(address)?)
 }
 
 /// A socket that is being served, until this is dropped.

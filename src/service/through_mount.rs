@@ -17,7 +17,7 @@ use super::client::SILENCE;
 use super::socket::{self, Reply};
 use super::{Query, Server};
 use crate::engine::Status;
-use crate::mounts::Mount;
+use crate::mounts::{DaemonState, Mount};
 use crate::render::Outcome;
 use crate::workspace::INDEXES;
 use crate::{Cancel, Error, RelPath, Result};
@@ -50,25 +50,18 @@ pub fn index_status(mount: &Mount) -> Option<Status> {
 /// Opens `path` in the `indexes/` of `mount`, and waits only for as long as the daemon runs.
 fn open(mount: &Mount, path: &Path) -> Option<File> {
     let path = mount.root.join(INDEXES).join(path);
-    // A stopped daemon blocks whoever touches its mount, so other threads do that.
+    // A stopped daemon blocks whoever touches its mount, so another thread does that.
     let (send, opened) = crossbeam_channel::bounded(1);
     thread::Builder::new()
         .spawn(move || send.send(File::open(path)))
         .ok()?;
     loop {
         match opened.recv_timeout(SILENCE / 4) {
-            Err(RecvTimeoutError::Timeout) if is_running(mount.point.clone()) => {}
+            Err(RecvTimeoutError::Timeout)
+                if mount.daemon_state(SILENCE) == DaemonState::Running => {}
             ended => return ended.ok()?.ok(),
         }
     }
-}
-
-/// The kernel caches no answer to `statfs`.
-fn is_running(point: PathBuf) -> bool {
-    let (send, answered) = crossbeam_channel::bounded(1);
-    let asking =
-        thread::Builder::new().spawn(move || send.send(rustix::fs::statfs(&point).is_ok()));
-    asking.is_ok() && answered.recv_timeout(SILENCE) == Ok(true)
 }
 
 impl Server {

@@ -167,10 +167,14 @@ fn the_command_line_answers_by_itself_beside_a_dead_mount() {
 }
 
 #[test]
-fn force_removes_the_mount_of_a_daemon_that_is_stuck() {
+fn a_stopped_daemon_is_reported_and_force_removes_its_mount() {
     with_sample(
         r#"workfs mount ws
         pid=$(daemon_pid); kill -STOP "$pid"
+        refused 'does not answer' workfs unmount ws & unmounting=$!
+        refused 'does not answer' workfs shell ws -- true & entering=$!
+        refused 'already mounted' workfs mount ws
+        wait $unmounting; wait $entering
         workfs unmount --force ws/indexes
         is_unmounted
         eventually is_gone "$pid""#,

@@ -64,6 +64,16 @@ fn status_and_shell_work_where_sockets_are_refused() {
 }
 
 #[test]
+fn status_lists_a_mount_whose_socket_is_hidden() {
+    let script = r#"workfs mount $MOUNT
+        cat "$ROOT/indexes/hits/retry.txt"
+        same "$(boxed workfs status --json | jq -r ".[] | select(.source == \"$PWD/ws\").state")" ready"#;
+    for workspace in Workspace::in_both_modes(Workspace::sample) {
+        workspace.run_in_namespace(&format!("{BOXED}{script}"));
+    }
+}
+
+#[test]
 fn a_process_in_another_pid_namespace_shares_and_ends_a_mount() {
     for workspace in Workspace::in_both_modes(Workspace::sample) {
         workspace.run_in_namespace(

@@ -6,6 +6,8 @@ use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use bytesize::ByteSize;
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 use serde::Serialize;
 
 use crate::daemon::{self, MountStatus};
@@ -13,7 +15,7 @@ use crate::engine::{IndexState, MeaningStatus, Status};
 use crate::escape::Escaped;
 use crate::mounts::{self, Mount};
 use crate::service;
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Result, dirs};
 
 const HEADING: Style = AnsiColor::Magenta.on_default().bold();
 
@@ -52,17 +54,21 @@ impl MountRow {
         let shown = |path: &Path| Escaped(path.as_os_str().as_bytes()).to_string();
         let (state, report, error) = match daemon::status(mount) {
             Ok(report) => (report.index.state.to_string(), Some(report), None),
-            Err(error) if error.kind() == ErrorKind::NotFound => return None,
+            Err(error) if error.kind() == ErrorKind::NotFound && !is_state_read_only() => {
+                return None;
+            }
             Err(error) if error.kind() == ErrorKind::Os(libc::ECONNREFUSED) => {
                 // Otherwise the socket is a leftover from an earlier mount with the same device.
                 mount.is_dead().then_some(())?;
                 let error = "its daemon is gone; `workfs mount` or `workfs unmount` clears it";
                 ("dead".into(), None, Some(error.into()))
             }
-            // A sandbox refuses the socket.
+            // A sandbox hides or refuses the socket.
             Err(error)
-                if matches!(error.kind(), ErrorKind::Os(libc::EPERM | libc::EACCES))
-                    && let Some(index) = service::index_status(mount) =>
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::Os(libc::EPERM | libc::EACCES)
+                ) && let Some(index) = service::index_status(mount) =>
             {
                 let error = format!("the rest needs its socket: {error}");
                 (index.state.to_string(), None, Some(error))
@@ -134,6 +140,11 @@ impl MountRow {
             ),
         )
     }
+}
+
+/// Whether we are in a sandbox, which may hide the sockets of our own mounts.
+fn is_state_read_only() -> bool {
+    dirs::state().is_ok_and(|state| access(state, Access::WRITE_OK) == Err(Errno::ROFS))
 }
 
 fn describe(index: &Status) -> String {
