@@ -3,6 +3,7 @@
 mod archive;
 mod attributes;
 pub(crate) mod busy_poll;
+mod caller;
 mod errno;
 pub(crate) mod indexes;
 pub(crate) mod passthrough;

@@ -115,9 +115,11 @@ impl Program {
         }
     }
 
-    /// Whether this is `git clean`, which `git stash -u` runs too.
+    /// Whether this is a `git clean` that leaves nested repositories, as `git stash -u` runs it.
     pub fn is_git_clean(&self) -> bool {
-        self.name == "git" && self.has_option("", &["clean"])
+        self.name == "git"
+            && self.has_option("", &["clean"])
+            && self.count_options("f", &["--force"]) < 2
     }
 
     /// Whether this is the side of rsync that deletes what the sender lacks.
@@ -139,11 +141,18 @@ impl Program {
     }
 
     fn has_option(&self, letters: &str, words: &[&str]) -> bool {
-        let mut options = self.arguments.iter().take_while(|word| *word != "--");
-        options.any(|word| {
-            let is_short = word.starts_with('-') && !word.starts_with("--");
-            words.contains(&word.as_str()) || (is_short && word.contains(|c| letters.contains(c)))
-        })
+        self.count_options(letters, words) > 0
+    }
+
+    fn count_options(&self, letters: &str, words: &[&str]) -> usize {
+        let count_in = |word: &String| match word.starts_with('-') && !word.starts_with("--") {
+            true if !words.contains(&word.as_str()) => {
+                word.matches(|c| letters.contains(c)).count()
+            }
+            _ => usize::from(words.contains(&word.as_str())),
+        };
+        let options = self.arguments.iter().take_while(|word| *word != "--");
+        options.map(count_in).sum()
     }
 
     fn parent(&self) -> Option<Self> {

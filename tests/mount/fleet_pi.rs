@@ -2,7 +2,8 @@
 
 use crate::common::vectors;
 use crate::fixture::Workspace;
-use crate::tree_tools::GIT_SCENARIO;
+use crate::tree_tools::git_scenarios;
+use crate::users::as_ordinary_user;
 
 /// Commits the workspace, notes how it looks, and mounts it. It does so in place, over the
 /// source and beside it.
@@ -52,12 +53,12 @@ fn check(prepare: &str) {
 fn git_checks_out_stashes_and_cleans_it() {
     let Some(vectors) = vectors() else { return };
     let original = vectors.join("fleet-pi/agent-workspace");
-    for tracked in ["", "yes"] {
-        for workspace in Workspace::in_both_modes(|| Workspace::copy_of(&original)) {
-            workspace
-                .run(&format!("tracked={tracked}{GIT_SCENARIO}"))
-                .ok();
+    let copy = || Workspace::copy_of(&original);
+    for scenario in git_scenarios() {
+        for workspace in Workspace::in_both_modes(copy) {
+            workspace.run(&scenario).ok();
         }
+        as_ordinary_user(copy, &scenario);
     }
 }
 

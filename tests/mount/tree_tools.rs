@@ -2,54 +2,75 @@
 
 use crate::fixture::{Workspace, in_both_modes, when_mounted};
 
-/// A day of work in a repository that holds the workspace, with a tracked `indexes/.gitignore` if
-/// `$tracked` is set. The first commit never has one.
-pub const GIT_SCENARIO: &str = r#"
+/// A day of work in a repository at `$repo`, which is the workspace or holds it. The workspace has a
+/// tracked `indexes/.gitignore` if `$tracked` is set. The first commit never has one.
+const GIT_SCENARIO: &str = r#"
     export GIT_{AUTHOR,COMMITTER}_NAME=test GIT_{AUTHOR,COMMITTER}_EMAIL=test@example.org
+    export GIT_DISCOVERY_ACROSS_FILESYSTEM=1
     is_clean() { same "$(git status --porcelain --ignored --untracked-files=all)" ''; }
+    commit() { git -C $repo add -Af && git -C $repo commit -qm "$1"; }
     rm -rf ws/indexes
-    git -C ws init -qb main && git -C ws add -A && git -C ws commit -qm older
-    echo 'a quokka' > ws/newer.md
-    [[ -z $tracked ]] || { mkdir ws/indexes; printf '*\n!.gitignore\n' > ws/indexes/.gitignore; }
-    git -C ws add -A && git -C ws commit -qm newer
+    source=ws
+    if [[ $repo != ws ]]; then
+        mkdir $repo && mv ws $repo && source=$repo/ws
+        # A full mount lies over the source, so that git finds the repository above it.
+        MOUNT=${MOUNT/mnt/ws} && MOUNT=${MOUNT//ws/$source} && ROOT=$PWD/$source
+    fi
+    git -C $repo init -qb main && commit older
+    echo 'a quokka' > $source/newer.md
+    [[ -z $tracked ]] || { mkdir $source/indexes; printf '*\n!.gitignore\n' > $source/indexes/.gitignore; }
+    commit newer
     mkdir -p .cache .state
     workfs mount $MOUNT
     (
         cd "$ROOT"
         grep newer.md indexes/hits/quokka.txt
         is_clean
-        git checkout -q main^ 2>&1 | grep -v "unable to rmdir 'indexes'" && exit 1
+        said=$(git checkout -q main^ 2>&1)
+        same "$(grep -v "unable to rmdir '.*indexes'" <<< "$said")" ''
         is_clean
         refused '' grep newer.md: indexes/hits/quokka.txt
         git checkout -q main
         is_clean
-        for all in --include-untracked --all; do
-            echo '- [ ] ship' > plan.md
-            git stash -q $all
-            same "$(git ls-tree -r --name-only 'stash^3')" plan.md
+        for which in --include-untracked --all; do
+            echo '- [ ] ship' | tee -a newer.md > plan.md
+            echo rows > indexes/workspace-projection.sqlite
+            git stash -q $which
+            same "$(git ls-tree -r --name-only 'stash^3' | grep -v projection.sqlite)" plan.md
+            same "$(cat newer.md)" 'a quokka'
             git stash pop -q
+            same "$(cat plan.md indexes/workspace-projection.sqlite)" $'- [ ] ship\nrows'
+            git checkout -q newer.md
             git clean -qfdx
-            [[ ! -e plan.md ]]
+            is_clean
         done
-        is_clean
+        git clean -qfdx
+        [[ -z $tracked ]] || git clean -qffdx
         grep newer.md indexes/hits/quokka.txt
     )
     cp -a "$ROOT" copy
-    (cd copy && is_clean)
+    [[ $repo != ws ]] || (cd copy && is_clean)
+    same "$(ls -A copy/indexes)" "${tracked:+.gitignore}"
     if unshare --user --map-root-user --mount true; then
         unshare --user --map-current-user --keep-caps --mount sh -ec '
             for dir in .cache .state; do mount -t tmpfs -o ro none $dir; done
             workfs search -C "$ROOT" quokka | grep newer.md'
     fi
-    workfs unmount ws
-    cd ws && is_clean
+    workfs unmount $source
+    cd $source && is_clean
 "#;
+
+/// The scenario, in each kind of repository.
+pub fn git_scenarios() -> impl Iterator<Item = String> {
+    let kinds = ["ws", "project"]
+        .into_iter()
+        .flat_map(|repo| [(repo, ""), (repo, "yes")]);
+    kinds.map(|(repo, tracked)| format!("repo={repo} tracked={tracked}{GIT_SCENARIO}"))
+}
 
 #[test]
 fn git_checks_out_stashes_and_cleans() {
-    for tracked in ["", "yes"] {
-        in_both_modes(&format!("tracked={tracked}{GIT_SCENARIO}"));
-    }
+    git_scenarios().for_each(|scenario| in_both_modes(&scenario));
 }
 
 #[test]

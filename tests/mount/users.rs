@@ -2,7 +2,7 @@
 
 use crate::common::{WORKFS, skip};
 use crate::fixture::{Workspace, unmounting};
-use crate::tree_tools::GIT_SCENARIO;
+use crate::tree_tools::git_scenarios;
 
 /// In a mount namespace of its own, gives everyone a FUSE device and the binary.
 const SETUP: &str = r#"
@@ -16,13 +16,27 @@ const SETUP: &str = r#"
 "#;
 
 fn as_root(script: &str) {
+    as_root_on(Workspace::sample, script);
+}
+
+fn as_root_on(make: impl Fn() -> Option<Workspace>, script: &str) {
     if !rustix::process::getuid().is_root() {
         return skip("being another user takes root");
     }
-    for workspace in Workspace::in_both_modes(Workspace::sample) {
+    for workspace in Workspace::in_both_modes(make) {
         let script = unmounting(&format!("WORKFS='{WORKFS}'{SETUP}{script}"));
         workspace.run_under(&["unshare", "--mount"], &script).ok();
     }
+}
+
+/// Runs all of `script` as an ordinary user, on the workspaces from `make`.
+pub fn as_ordinary_user(make: impl Fn() -> Option<Workspace>, script: &str) {
+    let script = format!(
+        "chown 65534 . && chown -R 65534:65534 ws
+        export -f same refused
+        nobody bash -euo pipefail <<'END'\n{script}\nEND"
+    );
+    as_root_on(make, &script);
 }
 
 #[test]
@@ -46,11 +60,7 @@ fn an_ordinary_user_mounts_searches_and_unmounts() {
 
 #[test]
 fn an_ordinary_user_works_with_git_in_a_mount() {
-    as_root(&format!(
-        "chown 65534 . && chown -R 65534:65534 ws
-        export -f same refused
-        tracked=yes nobody bash -euo pipefail <<'END'\n{GIT_SCENARIO}\nEND"
-    ));
+    git_scenarios().for_each(|scenario| as_ordinary_user(Workspace::sample, &scenario));
 }
 
 #[test]

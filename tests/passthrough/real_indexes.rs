@@ -1,6 +1,6 @@
 //! The source's own files in `indexes/`, in a full mount and in place.
 
-use crate::rig::{Rig, unmounted};
+use crate::rig::{Rig, mounted_with, soon, unmounted};
 
 /// Runs `script` in the root of a workspace, mounted in full and then in place.
 fn in_workspace(prepare: &str, script: &str, check: impl Fn(&Rig, String)) {
@@ -63,4 +63,26 @@ fn rsync_restores_the_directorys_mode_and_files() {
             assert_eq!(left, "750\nkept\n");
         },
     );
+}
+
+#[test]
+fn a_full_mount_soon_shows_a_new_mode_of_the_real_directory() {
+    mounted_with(&[], "mkdir -m 755 indexes", |rig| {
+        let mode = || rig.sh("stat -c %a mnt/indexes").ok();
+        assert_eq!(mode(), "755\n");
+        rig.sh("chmod 700 src/indexes").ok();
+        soon(|| mode() == "700\n");
+    });
+}
+
+#[test]
+fn only_a_full_mount_has_threads_that_follow_the_source() {
+    let script = r#"pid=$(workfs status --json | jq '.[0].pid')
+        cat /proc/$pid/task/*/comm | grep -cxE 'notifier|source events|mount table' || true"#;
+    for (arguments, threads) in [(&["src", "mnt"][..], "3\n"), (&["src"], "0\n")] {
+        unmounted(|rig| {
+            rig.mount(arguments);
+            soon(|| rig.sh(script).ok() == threads);
+        });
+    }
 }

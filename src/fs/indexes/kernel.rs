@@ -13,7 +13,8 @@ use fuser::{
 use super::nodes::Body;
 use super::{Core, Indexes, number};
 use crate::fs::attributes::{FOREVER, attr, errno, file_type};
-use crate::{Error, RelPath, Result};
+use crate::fs::caller::Caller;
+use crate::{Error, ErrorKind, RelPath, Result};
 
 /// The longest name that a query can have.
 const NAME_MAX: usize = 1024;
@@ -31,13 +32,14 @@ impl Filesystem for Indexes {
             Ok(_) => return reply.error(Errno::ENOENT),
             Err(error) => return reply.error(errno(error)),
         };
-        if !self.core.admits(request.uid(), &path) {
+        let caller = Caller::from(request);
+        if !self.core.admits(caller.uid, &path) {
             return reply.error(Errno::EACCES);
         }
-        let (core, pid) = (self.core.clone(), request.pid());
+        let core = self.core.clone();
         self.workers.run(request, move |cancel| {
             let kept = core.lookup_kept(parent, &path).transpose();
-            match kept.unwrap_or_else(|| core.lookup(&path, pid, cancel)) {
+            match kept.unwrap_or_else(|| core.lookup(&path, caller.tid, cancel)) {
                 Ok((meta, ttl)) => {
                     reply.entry_with_ttls(&FOREVER, &ttl, &attr(&meta), Generation(0))
                 }
@@ -199,9 +201,9 @@ impl Indexes {
             Ok(inode) => inode,
             Err(error) => return reply.error(errno(error)),
         };
-        let (core, pid) = (self.core.clone(), request.pid());
+        let (core, caller) = (self.core.clone(), Caller::from(request));
         self.workers.run(request, move |cancel| {
-            match core.body(&inode, pid, cancel) {
+            match core.body(&inode, caller, cancel) {
                 Ok((body, true)) => core.reply_opened(body, FopenFlags::empty(), reply),
                 // It has changed since its lookup, so neither the inode's size nor its pages apply.
                 Ok((body, false)) => core.reply_opened(body, FopenFlags::FOPEN_DIRECT_IO, reply),
@@ -225,13 +227,13 @@ impl Indexes {
         if let Some(body) = held {
             return answer(&self.core, Ok(body));
         }
-        let (core, pid) = (self.core.clone(), request.pid());
+        let (core, caller) = (self.core.clone(), Caller::from(request));
         self.workers.run(request, move |cancel| {
             let cached = core.nodes.lock().cached(ino);
             let body = cached.map(Ok).unwrap_or_else(|| {
                 let inode = core.inode(ino).map_err(errno)?;
                 let (body, is_current) = core
-                    .body(&inode, pid, cancel)
+                    .body(&inode, caller, cancel)
                     .map_err(|error| logged(&inode.path, error))?;
                 if !is_current {
                     return Err(Errno::ESTALE);
@@ -269,8 +271,11 @@ impl Core {
 /// The caller gets only an errno, so the cause goes to the log.
 fn logged(path: &RelPath, error: Error) -> Errno {
     if !matches!(
-        error.errno(),
-        libc::ENOENT | libc::ENOTDIR | libc::EINTR | libc::EINVAL
+        error.kind(),
+        ErrorKind::NotFound
+            | ErrorKind::Os(libc::ENOTDIR)
+            | ErrorKind::Cancelled
+            | ErrorKind::InvalidInput
     ) {
         log::warn!("indexes/{path}: {error}");
     }

@@ -24,8 +24,8 @@ use rustix::process::{getegid, geteuid};
 use xxhash_rust::xxh3::Xxh3;
 
 use self::nodes::{Body, Inode, Nodes};
-use self::real::GIT_PLACEHOLDER;
 use super::attributes::{FOREVER, attr};
+use super::caller::Caller;
 use super::tree_tools::Program;
 use super::workers::Workers;
 use crate::projection::{Content, Node, Projection};
@@ -157,8 +157,12 @@ impl Core {
     /// What `stat` gives the thread `pid`, and for how long the kernel may keep that.
     fn attributes(&self, ino: INodeNo, pid: u32) -> Result<(Meta, Duration)> {
         let mut meta = self.inode(ino)?.meta;
-        if !self.is_root(ino) || self.source.archive().is_none() {
+        if !self.is_root(ino) || self.placement.whole_mount {
             return Ok((meta, FOREVER));
+        }
+        // Beside a full mount, the real directory can change in the source.
+        if self.source.archive().is_none() {
+            return Ok((meta, Duration::from_secs(1)));
         }
         // The kernel keeps the listings of an archive until a directory's mtime changes
         // (`fuse_readdir_cached`), and this directory has one for each kind of program.
@@ -178,17 +182,19 @@ impl Core {
         Ok(self.nodes.lock().get(ino).ok_or(Errno::STALE)?)
     }
 
-    /// Whether `user` may look up `path`. The index knows files that other users cannot read, and
-    /// even the size of an answer tells of them.
-    fn admits(&self, user: Option<u32>, path: &RelPath) -> bool {
-        !self.placement.shared
-            || user.is_some_and(|user| user == self.directory.uid || user == 0)
-            || (path.names().count() == 1 && path.as_bytes() != b"catalog.sqlite")
+    /// The index knows files that other users cannot read, and even the size of an answer tells of them.
+    fn may_query(&self, user: u32) -> bool {
+        !self.placement.shared || user == self.directory.uid || user == 0
+    }
+
+    /// Whether `user` may look up `path`.
+    fn admits(&self, user: u32, path: &RelPath) -> bool {
+        self.may_query(user) || (path.names().count() == 1 && path.as_bytes() != b"catalog.sqlite")
     }
 
     /// Asks the projection, and gives the kernel an inode with the time for which its name holds.
     fn lookup(&self, path: &RelPath, pid: u32, cancel: &Cancel) -> Result<(Meta, Duration)> {
-        if path.as_bytes() == GIT_PLACEHOLDER && self.shows_git_placeholder(pid) {
+        if real::is_git_file(path, pid) {
             // Nothing is cached for it, and the projection does not know it, so `open` fails.
             let (inode, _) = self.describe(path, Node::Rendered(String::new().into()))?;
             return Ok((self.nodes.lock().remember(inode), Duration::ZERO));
@@ -270,13 +276,13 @@ impl Core {
     }
 
     /// Makes what reading `inode` gives, and says whether that is still what the inode describes.
-    fn body(&self, inode: &Inode, pid: u32, cancel: &Cancel) -> Result<(Body, bool)> {
+    fn body(&self, inode: &Inode, caller: Caller, cancel: &Cancel) -> Result<(Body, bool)> {
         if let Some(kept) = &inode.kept {
             return Ok((kept::body(kept)?, true));
         }
         if inode.meta.kind == Kind::Dir {
             let entries = match inode.path.is_root() {
-                true => self.list_root(pid, cancel)?,
+                true => self.list_root(caller, cancel)?,
                 false => self.projection.list(&inode.path, cancel)?,
             };
             return Ok((Body::Listing(entries.into()), true));

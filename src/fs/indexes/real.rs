@@ -1,6 +1,7 @@
 //! The source's own `indexes/`, which lies beneath the virtual one. Who sees and changes it?
 
 use super::{Core, Indexes};
+use crate::fs::caller::Caller;
 use crate::fs::tree_tools::{Program, RootListing};
 use crate::projection::Projection;
 use crate::source::Source;
@@ -15,13 +16,14 @@ const REPLACEABLE: [&[u8]; 2] = [b".ignore", b"README.md"];
 /// answers for ever.
 const ANSWERS: [&[u8]; 3] = [b"health.json", b"status.json", b"views"];
 
-/// `git clean` fails on an empty directory that it cannot remove, but skips one that holds a `.git`
-/// file which it cannot open (`is_nonbare_repository_dir` in git's `setup.c`).
-pub const GIT_PLACEHOLDER: &[u8] = b".git";
+/// `git clean` and `rsync --delete` fail on a directory that they have emptied and cannot remove.
+/// They skip one that they cannot empty (`remove_dirs` in git's `clean.c`, `delete_dir_contents` in
+/// rsync's `delete.c`). So they are shown this virtual directory, which lists as empty.
+const PLACEHOLDER: &[u8] = b"hits";
 
-/// `rsync --delete` fails on it too, but skips one that it cannot empty (`delete_dir_contents` in
-/// rsync's `delete.c`). So it is shown this directory, which lists as empty.
-const RSYNC_PLACEHOLDER: &[u8] = b"hits";
+/// git leaves the placeholder alone if it holds a `.git` that cannot be opened
+/// (`is_nonbare_repository_dir` in git's `setup.c`).
+const GIT_FILE: &[u8] = b"hits/.git";
 
 impl Indexes {
     /// Whether the thread `pid` may change the real files, and make new ones.
@@ -39,7 +41,7 @@ impl Indexes {
         } else if Projection::is_virtual_name(name) {
             exists() && Program::of(pid).is_tree_tool()
         } else {
-            name != GIT_PLACEHOLDER || exists()
+            true
         }
     }
 }
@@ -50,9 +52,13 @@ impl Core {
         self.source.tree().stat(&real_root().join(path)).ok()
     }
 
-    /// The entries of `indexes/` itself, as the thread `pid` sees them.
-    pub(super) fn list_root(&self, pid: u32, cancel: &Cancel) -> Result<Vec<(Vec<u8>, Kind)>> {
-        let program = Program::of(pid);
+    /// The entries of `indexes/` itself, as `caller` sees them.
+    pub(super) fn list_root(
+        &self,
+        caller: Caller,
+        cancel: &Cancel,
+    ) -> Result<Vec<(Vec<u8>, Kind)>> {
+        let program = Program::of(caller.tid);
         let listing = program.listing();
         if listing != RootListing::Real {
             let mut entries = self.projection.list(&RelPath::root(), cancel)?;
@@ -62,17 +68,19 @@ impl Core {
             return Ok(entries);
         }
         let mut entries = list_real(&self.source)?;
-        if program.is_deleting_rsync() && entries.iter().all(|(name, _)| name != RSYNC_PLACEHOLDER)
+        if (program.is_git_clean() || program.is_deleting_rsync())
+            && self.may_query(caller.uid)
+            && entries.iter().all(|(name, _)| name != PLACEHOLDER)
         {
-            entries.push((RSYNC_PLACEHOLDER.into(), Kind::Dir));
+            entries.push((PLACEHOLDER.into(), Kind::Dir));
         }
         Ok(entries)
     }
+}
 
-    /// Whether the thread `pid` finds [`GIT_PLACEHOLDER`].
-    pub(super) fn shows_git_placeholder(&self, pid: u32) -> bool {
-        Program::of(pid).is_git_clean() && list_real(&self.source).is_ok_and(|real| real.is_empty())
-    }
+/// Whether `path` is [`GIT_FILE`], and the thread `pid` finds it.
+pub fn is_git_file(path: &RelPath, pid: u32) -> bool {
+    path.as_bytes() == GIT_FILE && Program::of(pid).is_git_clean()
 }
 
 /// Whether the real `indexes/` is a folder of the user's notes that happens to have that name.

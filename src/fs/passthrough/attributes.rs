@@ -10,10 +10,10 @@ use rustix::fs::{
 };
 use rustix::io::{Errno, Result};
 
-use super::caller::Caller;
 use super::core::Core;
 use super::notifier::is_touch;
 use super::stat::{PATH_ONLY, Stat};
+use crate::fs::caller::Caller;
 use crate::tree::{proc_path, reopen};
 
 /// No value of an extended attribute, and no list of their names, is longer.

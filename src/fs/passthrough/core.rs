@@ -10,7 +10,6 @@ use parking_lot::{Mutex, RwLock};
 use rustix::fs::Mode;
 use rustix::io::Result;
 
-use super::caller::Caller;
 use super::handles::{Handle, Handles, OpenDir, OpenInode};
 use super::locks::Waiters;
 use super::names::Names;
@@ -20,6 +19,7 @@ use super::watcher::SourceWatcher;
 use super::writers::Writers;
 use crate::RelPath;
 use crate::engine::Engine;
+use crate::fs::caller::Caller;
 use crate::tree::DirTree;
 
 /// How a full mount behaves.

@@ -3,11 +3,11 @@
 use fuser::INodeNo;
 use rustix::io::Result;
 
-use super::caller::Caller;
 use super::core::Core;
 use super::handles::OpenState;
 use super::real_indexes::is_database;
 use crate::RelPath;
+use crate::fs::caller::Caller;
 use crate::history::Writer;
 
 impl Core {

@@ -7,11 +7,11 @@ use rustix::fs::{self, SeekFrom};
 use rustix::io::{self, Errno, ReadWriteFlags, Result};
 
 use super::attributes::drop_set_id_bits;
-use super::caller::Caller;
 use super::core::Core;
 use super::file_io::read_with;
 use super::handles::Handle;
 use super::stat::Stat;
+use crate::fs::caller::Caller;
 
 impl Core {
     pub(super) fn read(

@@ -4,12 +4,13 @@ use fuser::{FileType, INodeNo};
 use rustix::fs::{self, AtFlags, CWD, Mode, RenameFlags};
 use rustix::io::{Errno, Result};
 
-use super::caller::{Caller, Creator};
 use super::core::Core;
+use super::creator::Creator;
 use super::handles::Resolved;
 use super::lookup::EntryReply;
 use super::names::Place;
 use super::stat::{PATH_ONLY, Stat, backing_kind};
+use crate::fs::caller::Caller;
 use crate::tree::proc_path;
 use crate::{RelPath, workspace};
 

@@ -14,7 +14,6 @@ use parking_lot::Mutex;
 use rustix::fs::{self, OFlags, RawDir, SeekFrom};
 use rustix::io::{Errno, Result};
 
-use super::caller::Caller;
 use super::core::Core;
 use super::file_io::sync;
 use super::handles::{OpenDir, PendingEntry, Resolved, SentEntries};
@@ -23,6 +22,7 @@ use super::open::OpenReply;
 use super::real_indexes::INDEXES;
 use super::reply::GENERATION;
 use super::stat::fuse_kind;
+use crate::fs::caller::Caller;
 use crate::fs::indexes::Indexes;
 
 /// The offset after `indexes`, which comes last in the root. ext4 ends at `i64::MAX`.

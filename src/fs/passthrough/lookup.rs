@@ -6,12 +6,12 @@ use fuser::{FileAttr, INodeNo};
 use rustix::fs::Mode;
 use rustix::io::{Errno, Result};
 
-use super::caller::Caller;
 use super::core::Core;
 use super::handles::Resolved;
 use super::names::{Names, Place};
 use super::notifier::Invalidation;
 use super::stat::{PATH_ONLY, Stat};
+use crate::fs::caller::Caller;
 
 /// Longer than the notifier takes for one path.
 const NOTIFY_TIME: Duration = Duration::from_millis(20);

@@ -5,7 +5,7 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `stat`, `file_io`, `caller`, `writers`, `locks`, `handles` | Real files, and who uses them |
+//! | `stat`, `file_io`, `creator`, `writers`, `locks`, `handles` | Real files, and who uses them |
 //! | `names` | The kernel's inodes and their names, with no system call |
 //! | `path_queue`, `notifier`, `watcher` | inotify on the source, and the thread that passes changes on |
 //! | `core`, `real_indexes`, `credits` | The state that all threads share |
@@ -15,8 +15,8 @@
 //! | `reply`, `listing`, `locking`, `filesystem`, `routing`, `requests` | FUSE requests and their replies |
 
 mod attributes;
-mod caller;
 mod core;
+mod creator;
 mod credits;
 mod data;
 mod entries;

@@ -16,10 +16,10 @@ use parking_lot::{Condvar, Mutex};
 use rustix::fs::{self, AtFlags, Mode, OFlags, StatxFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 
-use super::caller::Caller;
 use super::path_queue::PathQueue;
 use super::stat::PATH_ONLY;
 use crate::RelPath;
+use crate::fs::caller::Caller;
 use crate::tree::open_beneath;
 
 /// An instant of 1970 that no real file is sent.

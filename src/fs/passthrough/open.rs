@@ -13,12 +13,13 @@ use fuser::{BackingId, FileHandle, FileType, FopenFlags, INodeNo, LockOwner, Ope
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::caller::{Caller, Creator};
 use super::core::Core;
+use super::creator::Creator;
 use super::handles::{Handle, OpenState};
 use super::lookup::EntryReply;
 use super::names::Place;
 use super::stat::{PATH_ONLY, Stat};
+use crate::fs::caller::Caller;
 
 /// Registers a file for kernel passthrough.
 pub type OpenBacking<'a> = &'a dyn Fn(BorrowedFd) -> io::Result<BackingId>;

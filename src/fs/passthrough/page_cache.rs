@@ -14,12 +14,12 @@ use fuser::{FileHandle, FopenFlags};
 use rustix::fs::OFlags;
 use rustix::param::page_size;
 
-use super::caller::Caller;
 use super::core::Core;
 use super::file_io::read_with;
 use super::handles::{Handle, OpenState};
 use super::names::Node;
 use super::stat::Stat;
+use crate::fs::caller::Caller;
 
 /// A file up to this size is put into the page cache as it is opened, which saves a round trip.
 const PREFILLED: u64 = 128 * 1024;

@@ -7,8 +7,8 @@ use fuser::INodeNo;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::caller::set_thread_umask;
 use super::core::Core;
+use super::creator::set_thread_umask;
 use crate::RelPath;
 use crate::fs::indexes::Indexes;
 use crate::workspace::is_fleet_pi_database;

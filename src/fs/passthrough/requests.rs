@@ -16,8 +16,8 @@ use fuser::{
 use rustix::fs::{self, AtFlags};
 use rustix::io::Errno;
 
-use super::caller::Creator;
 use super::core::Core;
+use super::creator::Creator;
 use super::entries::New;
 use super::file_io::sync;
 use super::filesystem::Passthrough;

@@ -7,11 +7,11 @@ use fuser::INodeNo;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::caller::Caller;
 use super::core::Core;
 use super::handles::Resolved;
 use super::stat::{PATH_ONLY, Stat};
 use crate::RelPath;
+use crate::fs::caller::Caller;
 use crate::tree::reopen;
 
 impl Core {

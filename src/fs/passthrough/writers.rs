@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::caller::Caller;
+use crate::fs::caller::Caller;
 use crate::history::Writer;
 
 /// Recent writers. Describing a process costs more than most writes do.

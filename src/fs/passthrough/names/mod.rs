@@ -24,9 +24,9 @@ use self::moves::Move;
 use self::nodes::Nodes;
 pub use self::nodes::{Node, Place, WATCHED_TTL};
 use self::retries::{Pin, Retries};
-use super::caller::Caller;
 use super::stat::Stat;
 use crate::RelPath;
+use crate::fs::caller::Caller;
 
 /// The nodes, the directories that were renamed in the source, and the requests being repeated.
 ///

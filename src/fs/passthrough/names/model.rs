@@ -17,7 +17,7 @@ use rustix::io::{Errno, Result};
 use super::retries::IN_FLIGHT;
 use super::{Names, Place};
 use crate::RelPath;
-use crate::fs::passthrough::caller::Caller;
+use crate::fs::caller::Caller;
 use crate::fs::passthrough::stat::Stat;
 
 const ROOT: INodeNo = INodeNo::ROOT;

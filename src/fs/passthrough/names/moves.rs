@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 
 use super::retries::IN_FLIGHT;
 use crate::RelPath;
-use crate::fs::passthrough::caller::Caller;
+use crate::fs::caller::Caller;
 
 #[derive(Default)]
 pub struct Move {

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use fuser::INodeNo;
 
-use crate::fs::passthrough::caller::Caller;
+use crate::fs::caller::Caller;
 
 /// Longer than a request takes to come again, or to arrive after its path was walked.
 pub const IN_FLIGHT: Duration = Duration::from_secs(1);

@@ -1,35 +1,14 @@
-//! Who sent a request, and who owns what it creates?
+//! Who owns what a request creates?
 
 use std::cell::Cell;
 use std::sync::LazyLock;
 
-use fuser::{Owner, Request};
+use fuser::Owner;
 use rustix::fs::Mode;
 use rustix::io::Result;
 use rustix::thread::{self, CapabilitySet, UnshareFlags};
 
-/// The thread behind a request.
-#[derive(Clone, Copy)]
-pub struct Caller {
-    /// Zero when the kernel acts by itself, or for a thread outside our PID namespace.
-    pub tid: u32,
-    pub uid: u32,
-}
-
-impl Caller {
-    /// Whether it cannot be told from other callers.
-    pub fn is_anonymous(self) -> bool {
-        self.tid == 0
-    }
-}
-
-impl From<&Request> for Caller {
-    fn from(request: &Request) -> Self {
-        // Only an idmapped mount withholds the uid, and we do not offer to be one.
-        let (tid, uid) = (request.pid(), request.uid().unwrap_or(u32::MAX));
-        Self { tid, uid }
-    }
-}
+use crate::fs::caller::Caller;
 
 /// The daemon's own user and group, and whether it may take on those of others.
 static DAEMON: LazyLock<((u32, u32), bool)> = LazyLock::new(|| {
