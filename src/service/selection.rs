@@ -43,7 +43,13 @@ impl Selection {
         if let Some(sessions) = self.sessions {
             for project in &self.projects {
                 let logs = project.open()?.session_sources(sessions, future)?;
-                candidates.extend(logs.into_iter().map(Target::of_source));
+                let is_covered = |logs: &Target| {
+                    self.named
+                        .iter()
+                        .any(|it| logs.source.starts_with(&it.source))
+                };
+                let logs = logs.into_iter().map(Target::of_source);
+                candidates.extend(logs.filter(|logs| !is_covered(logs)));
             }
         }
         if candidates.is_empty() {

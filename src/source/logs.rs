@@ -29,12 +29,12 @@ pub enum Sessions {
 
 impl Source {
     /// The directory that agents work in: the one that holds `agent-workspace/`, or the source itself.
-    pub fn project(&self) -> &Path {
+    fn project(&self) -> &Path {
         let parent = self.path.parent().filter(|_| self.path.ends_with(DIR_NAME));
         parent.unwrap_or(&self.path)
     }
 
-    /// A source for each directory in which an agent keeps logs, unless that lies in this source.
+    /// A source for each directory in which an agent keeps logs.
     /// With `future`, also for those that do not exist yet, as a live engine needs.
     pub fn session_sources(&self, wanted: Sessions, future: bool) -> Result<Vec<Arc<Self>>> {
         let mut sources = Vec::new();
@@ -46,9 +46,6 @@ impl Source {
             };
             let missing = logs.path.strip_prefix(top).unwrap_or(Path::new(""));
             let path = top.canonicalize().with_context(opening)?;
-            if path.starts_with(&self.path) {
-                continue;
-            }
             let tree = LogTree {
                 dir: Arc::new(DirTree::open(&path).with_context(opening)?),
                 below: RelPath::new(missing.as_os_str().as_bytes())?,
@@ -78,7 +75,11 @@ pub(super) struct LogTree {
 impl LogTree {
     /// Tells this tree from every other view of the same directory.
     pub fn identity(&self) -> Vec<u8> {
-        let project = self.logs.project.as_deref().unwrap_or(Path::new(""));
+        let project = self
+            .logs
+            .project
+            .as_ref()
+            .map_or(Path::new(""), |it| &it.path);
         [
             b"\0logs",
             self.below.as_bytes(),

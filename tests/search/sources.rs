@@ -170,3 +170,32 @@ fn a_mount_notices_an_agents_first_session() {
         .ok();
     assert_eq!(found, format!("{}:we chose it\n", log.display()));
 }
+
+#[test]
+fn a_home_is_not_the_project_of_all_that_lies_below_it() {
+    let sandbox = Sandbox::new();
+    write_session(&sandbox, "a", "we chose it");
+    write_session(&sandbox, "a/below", "we chose it");
+    sandbox.sh("mkdir a").ok();
+    let count = |script| sandbox.sh(script).stdout.lines().count();
+    assert_eq!(count("cd a; workfs search -l chose --sessions"), 2);
+    assert_eq!(count("workfs search -l chose --all-sessions"), 2);
+    sandbox
+        .sh("mkdir agent-workspace; workfs search chose --sessions")
+        .fails(1);
+}
+
+#[test]
+fn fleet_pis_sessions_count_once_and_a_symlink_there_brings_in_no_others() {
+    let sandbox = two_sources();
+    let header = json!({"type": "session", "id": "s", "cwd": "/where/it/was"});
+    let prompt = json!({"type": "message", "message": {"role": "user", "content": "we chose it"}});
+    sandbox.write("a/.fleet/sessions/s.jsonl", format!("{header}\n{prompt}\n"));
+    for options in ["--sessions", "--sessions --project"] {
+        let found = sandbox.sh(&format!("cd a; workfs search -l chose {options}"));
+        assert_eq!(found.ok(), ".fleet/sessions/s.jsonl\n", "{options}");
+    }
+    sandbox
+        .sh("ln -s ../a/.fleet b/.fleet; workfs search chose -C b --sessions")
+        .fails(1);
+}

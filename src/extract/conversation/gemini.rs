@@ -15,7 +15,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::Agent;
-use super::locations::{first_member, from_environment};
+use super::locations::{Project, first_member, from_environment};
 use super::model::{Call, NamedBy, Part, Place, Record, Session, Speaker, Turn};
 use super::parse::{self, Members, pattern};
 use crate::extract::format::has_extension;
@@ -84,7 +84,7 @@ impl Agent for Gemini {
 
     /// A log has only the SHA-256 of its project's path. Newer versions also write the path itself
     /// beside the `chats` directory, which tells of sessions that were started further down.
-    fn is_of_project(&self, tree: &dyn Tree, path: &RelPath, project: &Path) -> Option<bool> {
+    fn is_of_project(&self, tree: &dyn Tree, path: &RelPath, project: &Project) -> Option<bool> {
         let chats = std::iter::successors(path.parent(), RelPath::parent)
             .find(|dir| dir.name() == CHATS)?;
         let marker = chats.parent()?.join(".project_root");
@@ -92,9 +92,9 @@ impl Agent for Gemini {
             .read(&marker, libc::PATH_MAX as u64)
             .unwrap_or_default();
         let hash = first_member(tree, path, "projectHash")?;
-        let mut roots = [project.as_os_str().as_bytes(), root.trim_ascii()].into_iter();
+        let mut roots = [project.path.as_os_str().as_bytes(), root.trim_ascii()].into_iter();
         Some(roots.any(|root| {
-            Digest::of(root).to_string() == hash && root.to_path_lossy().starts_with(project)
+            Digest::of(root).to_string() == hash && project.includes(&root.to_path_lossy())
         }))
     }
 
@@ -170,7 +170,7 @@ impl Agent for GeminiJson {
         Gemini.directories(home)
     }
 
-    fn is_of_project(&self, tree: &dyn Tree, path: &RelPath, project: &Path) -> Option<bool> {
+    fn is_of_project(&self, tree: &dyn Tree, path: &RelPath, project: &Project) -> Option<bool> {
         Gemini.is_of_project(tree, path, project)
     }
 

@@ -19,18 +19,44 @@ pub struct LogDir {
     /// The formats of the logs.
     agents: Vec<&'static dyn Agent>,
     /// Whose logs are wanted; `None` for all.
-    pub project: Option<PathBuf>,
+    pub project: Option<Project>,
+}
+
+/// The directory whose sessions are wanted.
+#[derive(Clone)]
+pub struct Project {
+    /// Absolute, and without symlinks.
+    pub path: PathBuf,
+    /// What lies below a home is other projects.
+    holds_home: bool,
+}
+
+impl Project {
+    /// Whether a session that was started in `directory` is this project's.
+    pub(super) fn includes(&self, directory: &Path) -> bool {
+        directory == self.path || (!self.holds_home && directory.starts_with(&self.path))
+    }
 }
 
 /// Where the logs of `project` are, or with `all_projects`, those of every project. `project` is an
 /// absolute path without symlinks.
 pub fn log_dirs(project: &Path, all_projects: bool) -> Vec<LogDir> {
+    let home = etcetera::home_dir().ok();
+    let real_home = home.as_ref().and_then(|home| home.canonicalize().ok());
+    let wanted = (!all_projects).then(|| Project {
+        path: project.into(),
+        holds_home: real_home.is_some_and(|home| home.starts_with(project)),
+    });
+    // The project's own logs stay its own when it is moved. But whoever can write in the project
+    // can put a symlink to everybody's there.
+    let path = project.join(FLEET_PI_SESSIONS);
+    let is_own = !path.ancestors().any(Path::is_symlink);
     let mut dirs = vec![LogDir {
-        path: project.join(FLEET_PI_SESSIONS),
+        path,
         agents: vec![&super::pi::Pi],
-        project: None,
+        project: wanted.clone().filter(|_| !is_own),
     }];
-    let Ok(home) = etcetera::home_dir() else {
+    let Some(home) = home else {
         return dirs;
     };
     for agent in LOGS.map(|log| log.0) {
@@ -40,7 +66,7 @@ pub fn log_dirs(project: &Path, all_projects: bool) -> Vec<LogDir> {
                 None => dirs.push(LogDir {
                     path,
                     agents: vec![agent],
-                    project: (!all_projects).then(|| project.into()),
+                    project: wanted.clone(),
                 }),
             }
         }

@@ -26,6 +26,7 @@ use super::escapes;
 use super::format::{Block, FactExtractor, FileFormat, Message, has_extension};
 use crate::RelPath;
 use crate::tree::Tree;
+use locations::Project;
 use model::{Part, Record, Speaker, Turn};
 
 /// A larger record is cut into pieces, and so cannot be parsed.
@@ -64,9 +65,9 @@ trait Agent: Sync {
 
     /// Whether the log at `path` in one of those is of a session in `project`. `None` if the log
     /// does not say yet.
-    fn is_of_project(&self, tree: &dyn Tree, path: &RelPath, project: &Path) -> Option<bool> {
+    fn is_of_project(&self, tree: &dyn Tree, path: &RelPath, project: &Project) -> Option<bool> {
         let directory = locations::first_member(tree, path, "cwd")?;
-        Some(Path::new(&directory).starts_with(project))
+        Some(project.includes(Path::new(&directory)))
     }
 
     /// The name of the format, for an agent that has several.
