@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use std::slice;
 
 use bstr::ByteSlice;
-use encoding_rs_io::DecodeReaderBytes;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::escape::Escaped;
-use crate::extract;
 use crate::query::history::{HistoryQuestion, LogQuestion};
 use crate::query::reports::{Extent, Report};
 use crate::query::{Ask, Grep, Question, Search};
@@ -17,7 +16,8 @@ use crate::render::{Format, Style};
 use crate::service::{EngineCache, Selection, Target, find_path};
 use crate::source::Sessions;
 use crate::tree::{Kind, Reader, Tree};
-use crate::{Cancel, Context, Error, ErrorKind, RelPath, Request, Result};
+use crate::workspace::INDEXES;
+use crate::{Cancel, Context, Error, ErrorKind, RelPath, Request, Result, extract, mounts};
 
 /// Clients cut or refuse a reply that is much longer.
 const MAX_TOKENS: usize = 10_000;
@@ -139,7 +139,16 @@ impl Tools {
         let all = self.targets()?;
         let (target, inner) = find_path(&all, path)?;
         let source = target.open()?;
-        let read = || match source.tree().stat(&inner)?.kind {
+        let kind = source.tree().stat(&inner).map(|meta| meta.kind);
+        // `log` names an exchange as a mount has it.
+        if kind.is_err() && path.starts_with("conversations") {
+            let report = Report::NamedView(path.to_string_lossy().into());
+            return self.answer(&all, Question::Report(report), cancel);
+        }
+        let read = || match kind? {
+            _ if is_in_a_mount(source.tree(), &inner)? => Err(Error::invalid(
+                "a workfs mount serves it, from sources of its own",
+            )),
             Kind::File if is_session_log(source.tree(), &inner)? => {
                 let report = Report::Conversation {
                     source: 0,
@@ -150,7 +159,12 @@ impl Tools {
             }
             Kind::File => {
                 let file = Reader::new(source.tree().open(&inner)?);
-                lines(DecodeReaderBytes::new(file), line, limit)
+                // An invalid byte grows to three, so it is replaced before the bytes are counted.
+                let mut decoder = DecodeReaderBytesBuilder::new();
+                decoder
+                    .encoding(Some(encoding_rs::UTF_8))
+                    .bom_override(true);
+                lines(decoder.build(file), line, limit)
             }
             // The names of an agent's directories tell of other projects.
             Kind::Dir if source.dir().is_none() && source.archive().is_none() => {
@@ -189,6 +203,15 @@ pub fn error_text(error: Error) -> String {
     let mut text = error.to_string();
     text.truncate(text.floor_char_boundary(MAX_ERROR_BYTES));
     text
+}
+
+/// Whether `path` is in a mount's `indexes/`, or in a mount below the source. Either can show
+/// other projects' sessions.
+fn is_in_a_mount(tree: &dyn Tree, path: &RelPath) -> Result<bool> {
+    let device = tree.stat(path)?.dev;
+    let is_own = tree.stat(&RelPath::root())?.dev == device
+        && path.names().all(|name| name != INDEXES.as_bytes());
+    Ok(!is_own && mounts::is_workfs(device))
 }
 
 fn is_session_log(tree: &dyn Tree, file: &RelPath) -> Result<bool> {
@@ -240,9 +263,10 @@ fn lines(text: impl Read, first: Option<usize>, limit: Option<usize>) -> Result<
         .map(|line| line.to_str_lossy())
         .collect();
     if is_partial && all.len() == 1 {
+        let next = first + 1;
         let _ = writeln!(
             reply,
-            "\n# incomplete: line {first} is cut at {MAX_BYTES} bytes"
+            "\n# incomplete: line {first} is cut at {MAX_BYTES} bytes; any more starts at line {next}"
         );
     } else if is_cut || count < all.len() {
         let _ = writeln!(reply, "# more: read on from line {}", first + count);

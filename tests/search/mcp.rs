@@ -131,11 +131,13 @@ fn every_reply_is_bounded_and_says_where_it_was_cut() {
         .collect();
     sandbox.write("w/many.txt", lines);
     sandbox.write("w/long.txt", "é ".repeat(50_000));
+    sandbox.write("w/latin.txt", b"\xe9\n".repeat(50_000));
     let mut client = Client::start(&sandbox, &["-C", "w"]);
     for (tool, arguments, end) in [
         ("grep", json!({"pattern": "line"}), "# incomplete"),
         ("read", json!({"path": "many.txt"}), "# more"),
         ("read", json!({"path": "long.txt"}), "# incomplete"),
+        ("read", json!({"path": "latin.txt"}), "# more"),
         ("ask", json!({"question": "line", "budget": 0}), "Next best"),
     ] {
         let reply = client.call(tool, arguments).unwrap();
@@ -193,6 +195,40 @@ fn it_finds_and_reads_only_this_projects_sessions() {
     );
     for path in theirs.ancestors().take(3) {
         assert!(client.call("read", json!({"path": path})).is_err());
+    }
+}
+
+#[test]
+fn it_reads_no_sessions_through_a_mount_that_covers_more() {
+    if !fuse_available() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("w/a.md", "ours");
+    write_session(&sandbox, "w", "the mascot is a quokka");
+    write_session(&sandbox, "other", "the mascot is a dugong");
+    for mount in ["w", "w w"] {
+        sandbox
+            .sh(&format!("workfs mount {mount} --all-sessions"))
+            .ok();
+        let mut client = Client::start(&sandbox, &["-C", "w", "--sessions"]);
+        let mut read = |path| client.call("read", json!({"path": path}));
+        assert_eq!(read("a.md").unwrap(), "ours");
+        assert!(read("conversations/w/1.md").unwrap().contains("quokka"));
+        assert!(
+            read("conversations/w/2.md")
+                .unwrap_err()
+                .contains("ends at line 1")
+        );
+        for path in [
+            "indexes/conversations/other.md",
+            "indexes/conversations",
+            "conversations/other.md",
+        ] {
+            assert!(read(path).is_err(), "{path} with {mount}");
+        }
+        drop(client);
+        sandbox.workfs(&["unmount", "w"]).ok();
     }
 }
 

@@ -10,7 +10,7 @@ use crate::extract::conversation::model::{Part, Record, Session, Speaker};
 use crate::extract::conversation::{Branches, Log};
 use crate::index::Entry;
 use crate::query::Context;
-use crate::{Error, RelPath, Result};
+use crate::{Error, ErrorKind, RelPath, Result};
 
 /// How much of a conversation is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -82,7 +82,8 @@ impl<'a> Transcript<'a> {
             let last_piece = file.pieces().last();
             let end = last_piece.map_or(1, |(start, piece)| start.line + piece.lines);
             if !(1..end.into()).contains(&line) {
-                return Err(Error::not_found());
+                let message = format!("{path} has no line {line}; it ends at line {}", end - 1);
+                return Err(Error::new(ErrorKind::NotFound, message));
             }
             // What comes before the first prompt belongs to its exchange.
             let next = prompts.partition_point(|&prompt| prompt <= line).max(1);
