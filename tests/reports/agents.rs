@@ -288,3 +288,25 @@ fn what_was_said_once_ranks_above_what_a_tool_printed_often() {
         "b.jsonl"
     );
 }
+
+#[test]
+fn turns_that_codex_rolled_back_come_last() {
+    let prompt = |text| json!({"type": "response_item", "payload": {"type": "message", "role": "user", "content": text}});
+    let undo =
+        json!({"type": "event_msg", "payload": {"type": "thread_rolled_back", "num_turns": 2}});
+    let [first, second, last] = ["Wrong", "Worse", "Right"].map(prompt);
+    let log = format!("{CODEX}{first}\n{second}\n{undo}\n{last}\n");
+    let brief = view(&Workspace::new(&[("a.jsonl", &log)]), "x-1/brief");
+    let (current, abandoned) = brief.split_once("# Abandoned branches").unwrap();
+    let prompts = |text: &str| ["gauges", "Wrong", "Worse", "Right"].map(|it| text.contains(it));
+    assert_eq!(prompts(current), [true, false, false, true]);
+    assert_eq!(prompts(abandoned), [false, true, true, false]);
+}
+
+#[test]
+fn a_logs_name_leads_to_that_log_though_a_resumed_session_has_its_id() {
+    let workspace = Workspace::new(&[("b-2.jsonl", CLAUDE), ("c-1.jsonl", CLAUDE)]);
+    for name in ["b-2", "c-1"] {
+        assert!(view(&workspace, &format!("{name}/3")).contains(&format!("/{name}.jsonl\n")));
+    }
+}

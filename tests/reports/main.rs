@@ -8,6 +8,7 @@ mod conversations;
 mod fleet_pi;
 mod provenance;
 mod saved_files;
+mod session_samples;
 mod sql;
 mod tool_calls;
 mod vaults;

@@ -11,6 +11,8 @@ pub struct Branches {
     nodes: Vec<(usize, Option<usize>)>,
     /// What a record follows if it names this id or key.
     parents: HashMap<String, Option<usize>>,
+    /// What each prompt of the current branch follows.
+    before_prompts: Vec<Option<usize>>,
     tip: Option<usize>,
 }
 
@@ -33,6 +35,14 @@ impl Branches {
             }
             Place::Rewind(key) => self.parents.get(&key).copied().unwrap_or(tip),
             Place::Retry(key) => *self.parents.entry(key).or_insert(tip),
+            Place::Prompt => {
+                self.before_prompts.push(tip);
+                tip
+            }
+            Place::Undo(count) => {
+                let kept = self.before_prompts.len().saturating_sub(count);
+                self.before_prompts.drain(kept..).next().unwrap_or(tip)
+            }
         };
         self.nodes.push((number, parent));
         self.tip = Some(index);

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Agent;
 use super::locations::from_environment;
-use super::model::{Call, NamedBy, Part, Record, Session, Speaker, Turn};
+use super::model::{Call, NamedBy, Part, Place, Record, Session, Speaker, Turn};
 use super::parse::{self, Members, pattern};
 
 const RECORD_TYPES: [&str; 5] = [
@@ -57,7 +57,10 @@ impl Agent for Codex {
     fn read(&self, mut entry: Value) -> Record {
         let time = entry.string("timestamp").or(entry.string("created_at"));
         let mut payload = entry.remove("payload");
-        let mut record = Record::default();
+        let mut record = Record {
+            place: Place::Next,
+            ..Record::default()
+        };
         record.session.started = time.clone();
         match (entry.text("type"), payload.text("type")) {
             ("session_meta", _) => record.session = session(&payload, time),
@@ -75,10 +78,15 @@ impl Agent for Codex {
                 record.note = Some(format!("Stopped: {}", payload.text("reason")));
             }
             ("event_msg", "thread_rolled_back") => {
-                record.note = Some(format!("Turns backed out of: {}", payload["num_turns"]));
+                let count = payload["num_turns"].as_u64().unwrap_or(0);
+                record.place = Place::Undo(count as usize);
+                record.note = Some(format!("Turns backed out of: {count}"));
             }
             _ if payload.is_null() => record.turns.extend(item(entry, time)),
             _ => {}
+        }
+        if record.turns.iter().any(|turn| turn.prompt().is_some()) {
+            record.place = Place::Prompt;
         }
         record
     }

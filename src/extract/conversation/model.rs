@@ -65,6 +65,10 @@ pub enum Place {
     Rewind(String),
     /// It takes the place of an earlier record with this key, if there is one.
     Retry(String),
+    /// It follows the record before it, and starts an exchange that [`Place::Undo`] counts.
+    Prompt,
+    /// It backs out of this many exchanges.
+    Undo(usize),
 }
 
 /// One message.

@@ -67,7 +67,9 @@ impl Meaning {
         };
         let (mut similarities, mut nearest) = (Vec::new(), Nearest::default());
         for context in sources {
-            let found = (context.engine).similarities(context.snapshot, context.facts, &vector)?;
+            let found = context
+                .engine
+                .similarities(context.snapshot, context.facts, &vector)?;
             let passes = query.passing_filters(context)?;
             let source = context.source;
             for (file, index, cosine) in found.all().filter(|&(file, ..)| passes[file as usize]) {
@@ -137,7 +139,9 @@ fn embed_and_prepare(text: &str, sources: &[Context<'_>]) -> Result<(Vector, f32
         let embedding = thread::Builder::new().spawn_scoped(scope, embed)?;
         let began = Instant::now();
         for context in sources {
-            (context.engine).prepare_vectors(context.snapshot, context.facts, began);
+            context
+                .engine
+                .prepare_vectors(context.snapshot, context.facts, began);
         }
         embedding
             .join()

@@ -51,7 +51,8 @@ pub fn rank<'c, 'a>(
         .flat_map(|(_, passages)| &passages.list)
         .map(|it| it.positions.len());
     let average_length = (lengths.clone().sum::<usize>() as f32 / lengths.count() as f32).max(1.0);
-    let mut candidates: Vec<_> = (files.iter())
+    let mut candidates: Vec<_> = files
+        .iter()
         .flat_map(|file| candidates_in(file, words, meaning, roles, average_length))
         .collect();
 

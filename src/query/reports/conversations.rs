@@ -21,7 +21,7 @@ pub struct Conversation {
     started: String,
 }
 
-/// In the order of sources and paths.
+/// In the order of their sources.
 pub fn all(sources: &[Context<'_>]) -> Result<Vec<Conversation>> {
     with_id(None, sources)
 }
@@ -29,7 +29,10 @@ pub fn all(sources: &[Context<'_>]) -> Result<Vec<Conversation>> {
 fn with_id(id: Option<&str>, sources: &[Context<'_>]) -> Result<Vec<Conversation>> {
     let (mut found, mut taken) = (Vec::new(), HashSet::new());
     for context in sources {
-        for Session { path, id, started } in context.facts.sessions(id)? {
+        // A resumed session starts with another's id, which must lead to the log that is named so.
+        let mut sessions = context.facts.sessions(id)?;
+        sessions.sort_by_key(|it| file_stem(&it.path) != it.id.as_bytes());
+        for Session { path, id, started } in sessions {
             // A copy of a session has its id, and an id need not be fit for a name.
             let is_fit =
                 file_name(&id, ".md").is_some() && !id.starts_with(['.', '*']) && !id.contains('/');
@@ -89,18 +92,11 @@ pub fn report_at(path: &[u8], sources: &[Context<'_>]) -> Result<Option<Report>>
 pub(super) fn list(sources: &[Context<'_>]) -> Result<Vec<Line>> {
     let mut all = all(sources)?;
     all.sort_by(|a, b| b.started.cmp(&a.started));
-    let line = |Conversation {
-                    name,
-                    source,
-                    path,
-                    started,
-                }| {
-        let title = super::views::title_at(&path, &sources[source]);
-        sources[source].line(
-            &path,
-            1_u32,
-            format!("conversations/{name}.md {started} {title}"),
-        )
+    let line = |found: Conversation| {
+        let (name, started, context) = (found.name, found.started, &sources[found.source]);
+        let title = super::views::title_at(&found.path, context);
+        let text = format!("conversations/{name}.md {started} {title}");
+        context.line(&found.path, 1_u32, text)
     };
     Ok(all.into_iter().map(line).collect())
 }
