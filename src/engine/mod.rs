@@ -7,6 +7,8 @@ mod backlog;
 mod embedding;
 mod memory;
 mod status;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 use std::sync::Arc;

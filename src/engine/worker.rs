@@ -220,6 +220,8 @@ impl Worker {
                 )?)
             }
         };
+        #[cfg(test)]
+        super::tests::panic_if_asked(&shared.source);
         let changed = index.reconcile(Round {
             dirty: &backlog.dirty,
             watch: &mut |dirs| {
