@@ -231,7 +231,12 @@ impl Core {
     ) -> Result<()> {
         self.change_xattr(caller, ino, |file| {
             let flags = XattrFlags::from_bits_retain(flags as u32);
-            fs::setxattr(proc_path(file), name, value, flags)?;
+            let set = || fs::setxattr(proc_path(file), name, value, flags);
+            match name {
+                // This is how `cp -p` sets the mode.
+                b"system.posix_acl_access" => self.credited_if_file(caller, ino, set)?,
+                _ => set()?,
+            }
             if drop_setgid {
                 drop_mode_bits(file, |_| Mode::SGID)?;
             }
