@@ -32,6 +32,8 @@ pub enum ErrorKind {
     Damaged,
     /// The index moved on before a snapshot's catalog could be read. A new snapshot will do.
     Outdated,
+    /// The history does not have the content or the moment that was asked for.
+    NotKept,
     /// The work panicked.
     Panic,
     /// Any other error of the operating system, with its errno.

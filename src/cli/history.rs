@@ -1,7 +1,7 @@
 //! `log`, `restore`, `mark`, `forget` and `history`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytesize::ByteSize;
@@ -11,7 +11,9 @@ use super::target::{SourceArg, Target};
 use super::{Exit, count, say};
 use crate::engine::{Engine, Mode};
 use crate::escape::Escaped;
-use crate::history::{Journal, Limits, Restorer, Step, Thoroughness, Undo, When, parse_age};
+use crate::history::{
+    Journal, Limits, Missing, Restorer, Step, Thoroughness, Undo, When, parse_age,
+};
 use crate::query::Question;
 use crate::query::history::HistoryQuestion;
 use crate::render::Format;
@@ -143,16 +145,24 @@ impl Command {
 /// The whole workspace, and `paths` in it.
 fn resolve(source: &SourceArg, paths: &[PathBuf]) -> Result<(Target, Vec<RelPath>)> {
     let (target, part) = source.resolve_whole(paths.first().map(PathBuf::as_path))?;
-    let mut inside = Vec::from_iter((!paths.is_empty() || !part.is_root()).then_some(part));
-    for path in paths.iter().skip(1) {
+    let mut inside = Vec::from_iter((paths.is_empty() && !part.is_root()).then_some(part));
+    for path in paths {
         let (other, part) = source.resolve_whole(Some(path))?;
         if other.source != target.source {
             let message = format!("{} is outside {}", path.display(), target.root.display());
             return Err(Error::invalid(message));
         }
-        inside.push(part);
+        inside.push(symlink_in(&target, path).unwrap_or(part));
     }
     Ok((target, inside))
+}
+
+/// The place of `path` itself, if it is a symlink in `target`. To follow it would change another file.
+fn symlink_in(target: &Target, path: &Path) -> Option<RelPath> {
+    let readings = [std::path::absolute(path).ok()?, target.root.join(path)];
+    let link = readings.iter().find(|it| it.symlink_metadata().is_ok())?;
+    let dir = target.inside(link.parent().filter(|_| link.is_symlink())?);
+    Some(dir.ok()?.join(link.file_name()?.as_encoded_bytes()))
 }
 
 impl Target {
@@ -189,11 +199,12 @@ impl Restore {
             false => target.journal(Thoroughness::Rescan)?,
         };
         let before = journal.present()?;
-        let steps = journal.plan(&Undo {
+        let undo = Undo {
             paths: &paths,
-            at: self.at.map(|when| journal.moment(&when)).transpose()?,
+            at: self.at.as_ref(),
             actor: self.actor.as_deref(),
-        })?;
+        };
+        let steps = journal.plan(&*Source::open(&target.source)?, &undo)?;
         if steps.is_empty() {
             say("nothing to restore");
             return Ok(Exit::Success);
@@ -222,8 +233,17 @@ impl Restore {
         }
         if !self.dry_run && done > 0 {
             target.record(Thoroughness::Changes)?;
+            // The same files of the same source, so that the undo leaves the work of others alone.
+            let words = self
+                .paths
+                .iter()
+                .map(PathBuf::as_path)
+                .chain(self.source.words());
+            let words: String = words.map(|word| shell_word(word) + " ").collect();
             let first = before.last_id + 1;
-            say(format_args!("to undo this: workfs restore --at @{first}"));
+            say(format_args!(
+                "to undo this: workfs restore {words}--at @{first}"
+            ));
         }
         Exit::verdict(done == steps.len(), printed)
     }
@@ -235,6 +255,17 @@ fn verb(step: &Step, is_dry_run: bool) -> &'static str {
         (None, false) => "removed",
         (Some(_), true) => "would restore",
         (None, true) => "would remove",
+    }
+}
+
+/// `word` as a shell reads it back.
+fn shell_word(word: &Path) -> String {
+    let bytes = word.as_os_str().as_encoded_bytes();
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./".contains(c);
+    match word.to_str() {
+        Some(text) if text.chars().all(is_plain) => text.into(),
+        Some(text) if !text.contains(|c: char| c.is_control() || c == '\'') => format!("'{text}'"),
+        _ => format!("$'{}'", bytes.escape_ascii()),
     }
 }
 
@@ -264,10 +295,13 @@ fn mark(name: &str, target: &Target) -> Result<Exit> {
     if let Some(time) = journal.mark(name)? {
         say(format_args!("moved the mark '{name}' here from {time}"));
     }
-    say_some(&journal.not_kept()?, |(path, why)| {
+    let not_kept = journal.not_kept()?;
+    say_some(&not_kept, |(path, why)| {
         format!("{} is {why}", shown(target, path))
     });
-    Ok(Exit::Success)
+    // The other reasons are stated limits. This one a script must not overlook.
+    let is_full = not_kept.iter().any(|(_, why)| *why == Missing::DiskFull);
+    Ok(Exit::success_if(!is_full))
 }
 
 fn forget(target: &Target, paths: &[RelPath], before: Option<&When>) -> Result<Exit> {
@@ -275,7 +309,8 @@ fn forget(target: &Target, paths: &[RelPath], before: Option<&When>) -> Result<E
     let forgotten = match before {
         Some(when) => journal.forget_before(journal.nearest_moment(when)?.0),
         None => journal.forget(paths),
-    }?;
+    };
+    // The cache is cleared in any case. It also has files that the history has not, as in `scratch/`.
     target.ask(Question::Purge, Format::Json, &mut io::sink())?;
     // The same text lies in the index of a directory around or in this one, or of its old place.
     let own = Source::open(&target.source)?.key();
@@ -287,6 +322,7 @@ fn forget(target: &Target, paths: &[RelPath], before: Option<&When>) -> Result<E
         let source = source.display();
         format!("the index of {source} is in use; run: workfs index --rebuild -C {source}")
     });
+    let forgotten = forgotten.context("only the cache was cleared")?;
     say_some(&forgotten.still_held_by, |path| {
         format!("what {} holds now is still kept", shown(target, path))
     });

@@ -139,6 +139,12 @@ impl ProjectArg {
 }
 
 impl SourceArg {
+    /// The arguments that name the same source in another command.
+    pub fn words(&self) -> impl Iterator<Item = &Path> {
+        let source = self.source.iter().flat_map(|it| [Path::new("-C"), it]);
+        source.chain(self.project.project.then_some(Path::new("--project")))
+    }
+
     pub fn resolve(&self) -> Result<Target> {
         match &self.source {
             Some(source) => self.project.named(source),

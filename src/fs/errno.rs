@@ -16,6 +16,7 @@ impl Error {
             ErrorKind::Cancelled => libc::EINTR,
             ErrorKind::Damaged => libc::EUCLEAN,
             ErrorKind::Outdated => libc::ESTALE,
+            ErrorKind::NotKept => libc::ENODATA,
             ErrorKind::Os(errno) => errno,
             ErrorKind::Panic | ErrorKind::Other => libc::EIO,
         }

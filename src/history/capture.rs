@@ -1,5 +1,6 @@
 //! Reads files once, so that the bytes that are kept are the bytes that were hashed.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -55,6 +56,10 @@ pub struct Capture<'a> {
     pub database: &'a Path,
     /// Nothing is kept that would take the total size past this.
     pub ceiling: u64,
+    /// Whether to keep contents even where the history keeps none.
+    pub always_keeps: bool,
+    /// Is lowered to the size of each content for which the disk has no space.
+    pub space_wanted: &'a Cell<Option<u64>>,
 }
 
 impl Capture<'_> {
@@ -70,7 +75,8 @@ impl Capture<'_> {
     }
 
     fn run_batch(&self, jobs: &[Job], bytes: u64, out: &mut Vec<Option<Captured>>) -> Result<()> {
-        let settings = Settings::read(self.db)?;
+        let mut settings = Settings::read(self.db)?;
+        settings.keeps |= self.always_keeps;
         let with_bases = jobs.iter().map(|job| {
             let base = job.previous.map(|digest| contents::base(self.db, digest));
             Ok((job, base.transpose()?.flatten()))
@@ -84,9 +90,7 @@ impl Capture<'_> {
             jobs.par_iter().map(read).collect()
         };
 
-        let disk = rustix::fs::statvfs(self.database)?;
-        // Each byte is written twice: to the write-ahead log, and then to the database.
-        let mut free = (disk.f_bavail * disk.f_frsize).saturating_sub(RESERVED_BYTES) / 2;
+        let mut free = free_space(self.database)?;
         let mut room = self.ceiling.saturating_sub(settings.stored);
         for ((job, _), result) in jobs.iter().zip(results) {
             let (captured, content) = match result {
@@ -106,8 +110,12 @@ impl Capture<'_> {
             let packed = packed.and_then(|packed| {
                 let cost = packed.data.len() as u64;
                 let room_left = room.checked_sub(cost).ok_or(Missing::NoRoom)?;
-                free = free.checked_sub(cost).ok_or(Missing::DiskFull)?;
-                room = room_left;
+                if cost > free {
+                    let least = self.space_wanted.get().map_or(cost, |it| it.min(cost));
+                    self.space_wanted.set(Some(least));
+                    return Err(Missing::DiskFull);
+                }
+                (free, room) = (free - cost, room_left);
                 Ok(packed)
             });
             match packed {
@@ -136,6 +144,13 @@ impl Captured {
             is_settled: has_ticked_since(meta.ctime_ns),
         }
     }
+}
+
+/// How many bytes of contents the disk of `database` can take.
+pub fn free_space(database: &Path) -> Result<u64> {
+    let disk = rustix::fs::statvfs(database)?;
+    // Each byte is written twice: to the write-ahead log, and then to the database.
+    Ok((disk.f_bavail * disk.f_frsize).saturating_sub(RESERVED_BYTES) / 2)
 }
 
 /// How many of the files with these sizes make one batch, and what they cost.

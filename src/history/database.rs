@@ -80,7 +80,7 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
     }
 }
 
-pub fn version(db: &Connection) -> Result<u32> {
+fn version(db: &Connection) -> Result<u32> {
     Ok(db.pragma_query_value(None, "user_version", |row| row.get(0))?)
 }
 

@@ -119,13 +119,13 @@ pub fn count_unread(db: &Connection) -> Result<u64> {
     Ok(count.unwrap_or(0))
 }
 
-/// Has each file whose content is not kept read again, and returns how many they are.
-pub fn want_missing_contents(db: &Connection) -> Result<usize> {
+/// Has each file whose content is not kept read again.
+pub fn want_missing_contents(db: &Connection) -> Result<()> {
     let sql = "UPDATE files SET unread = 1 WHERE hidden_id ISNULL AND NOT EXISTS (
         SELECT 1 FROM contents WHERE sha256 = files.sha256 AND (stream NOT NULL OR missing = 'secret')
     ) AND ifnull(size, 0) <= ?";
     let largest = super::database::Settings::read(db)?.limits.file_bytes;
-    run(db, sql, [largest])
+    run(db, sql, [largest]).map(drop)
 }
 
 pub fn put(db: &Connection, path: &RelPath, known: &Known) -> Result<()> {

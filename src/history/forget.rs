@@ -5,10 +5,10 @@ use rustc_hash::FxHashSet;
 
 use super::contents::{self, Missing};
 use super::database::{select, write};
-use super::trim::is_not_present;
-use super::versions::versions;
-use super::{Journal, Moment};
-use crate::{Digest, Error, ErrorKind, RelPath, Result};
+use super::journal::{changes_where, lineage};
+use super::trim::unused_since;
+use super::{Journal, Moment, files};
+use crate::{Digest, RelPath, Result};
 
 /// What `forget` did.
 #[derive(Debug, Default)]
@@ -25,20 +25,14 @@ impl Journal {
     pub fn forget(&self, tops: &[RelPath]) -> Result<Forgotten> {
         let mut paths = Vec::new();
         for top in tops {
-            let found = self.paths(top)?;
-            if found.is_empty() {
-                return Err(no_history_of(top));
-            }
-            paths.extend(found);
+            self.check_recorded(top)?;
+            paths.extend(self.paths(top)?);
         }
         self.erase(|db| {
-            let mut digests = FxHashSet::default();
+            // A file that changed while its first content was taken left one that no row names.
+            let mut digests = FxHashSet::from_iter(unused_since(db, -1)?);
             for path in &paths {
-                let own = versions(db, path)?.into_iter().map(|it| it.version);
-                // A file that was moved over another brought its earlier versions too.
-                let moved = super::journal::lineage(db, path, i64::MAX)?.into_iter();
-                let moved = moved.filter_map(|change| change.before);
-                digests.extend(own.chain(moved).filter_map(|version| version.digest));
+                digests.extend(held_at(db, path)?);
             }
             let sql = "SELECT path, sha256 FROM files JOIN contents USING (sha256)
                        WHERE hidden_id ISNULL AND stream NOT NULL AND contents.size > 0";
@@ -57,12 +51,7 @@ impl Journal {
     /// Erases the versions that no file has held since `moment`.
     pub fn forget_before(&self, moment: Moment) -> Result<Forgotten> {
         self.erase(|db| {
-            let sql = format!(
-                "SELECT before FROM history WHERE before NOT NULL AND {}
-                 GROUP BY before HAVING max(id) <= ?",
-                is_not_present("before")
-            );
-            let digests = select(db, &sql, [moment.last_id], |row| row.get(0))?;
+            let digests = unused_since(db, moment.last_id)?;
             Ok(Forgotten {
                 erased: contents::remove(db, digests, Missing::Forgotten)?,
                 still_held_by: Vec::new(),
@@ -80,9 +69,17 @@ impl Journal {
     }
 }
 
-pub(super) fn no_history_of(path: &RelPath) -> Error {
-    Error::new(
-        ErrorKind::NotFound,
-        format!("{path}: no such file in the history"),
-    )
+/// All contents that have been at `path`, and the earlier ones of each file that was moved there.
+fn held_at(db: &Connection, path: &RelPath) -> Result<impl Iterator<Item = Digest>> {
+    let mut changes = changes_where(db, "path = ?1 OR old_path = ?1", [path])?;
+    let mut earlier = Vec::new();
+    for change in changes.iter().filter(|change| change.path == *path) {
+        if let Some(old_path) = &change.old_path {
+            earlier.extend(lineage(db, old_path, change.id)?);
+        }
+    }
+    changes.extend(earlier);
+    let past = changes.into_iter().flat_map(|it| [it.before, it.after]);
+    let last = files::get(db, path)?.map(|known| known.version());
+    Ok(past.chain([last]).filter_map(|version| version?.digest))
 }

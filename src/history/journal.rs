@@ -134,7 +134,7 @@ impl Journal {
                 let earliest = moment.last_id + 1;
                 let message =
                     format!("nothing is known of {when}: {shortfall}, just before @{earliest}");
-                Err(Error::new(ErrorKind::Os(libc::ENODATA), message))
+                Err(Error::new(ErrorKind::NotKept, message))
             }
         }
     }

@@ -97,8 +97,7 @@ impl Identity {
     fn predecessor(&self) -> Option<PathBuf> {
         // Version 1 named a journal after the directory's path.
         let by_path = file_named(Digest::of(self.path.as_os_str().as_bytes())).ok()?;
-        let version = database::open_read_only(&by_path).and_then(|db| database::version(&db));
-        if version.is_ok_and(|version| version == 1) {
+        if by_path.exists() && !is_claimed(&by_path) {
             return by_path.canonicalize().ok();
         }
         if self.is_stable {
@@ -119,6 +118,15 @@ impl Identity {
             .filter(is_same)
             .max_by_key(|file| file.metadata().and_then(|meta| meta.modified()).ok())
     }
+}
+
+/// Whether some directory has made `file` its history. Its version would tell too, but SQLite
+/// cannot read that on a full or read-only disk.
+fn is_claimed(file: &Path) -> bool {
+    let entries = file.parent().and_then(|dir| fs::read_dir(dir).ok());
+    let links = entries.into_iter().flatten();
+    let mut targets = links.filter_map(|entry| entry.ok()?.path().read_link().ok());
+    targets.any(|target| target.file_name() == file.file_name())
 }
 
 fn directory() -> Result<PathBuf> {

@@ -72,7 +72,7 @@ pub enum Contents {
     /// Only the journal is kept.
     #[default]
     Off,
-    /// First contents are being taken.
+    /// First contents are being taken, or some wait for space on the disk.
     Taking,
     /// Every file's content is kept, within the limits.
     Whole,

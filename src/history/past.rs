@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::iter;
 use std::sync::Arc;
 
 use rusqlite::Connection;
@@ -11,6 +12,8 @@ use rustix::io::Errno;
 use super::database::{Settings, value};
 use super::journal::touching;
 use super::{Change, Journal, Moment, Version, contents, files};
+use crate::index::{Rules, is_marker};
+use crate::source::Source;
 use crate::tree::{DirEntry, Kind, Meta, ReadAt, Tree};
 use crate::{Error, ErrorKind, RelPath, Result};
 
@@ -57,12 +60,17 @@ impl Difference {
 }
 
 impl Journal {
-    /// The files at or below `path` that are not as they were at `moment`, in order.
-    pub fn differences(&self, path: &RelPath, moment: Moment) -> Result<Vec<Difference>> {
-        let changes = self.read(|db| touching(db, path, moment.last_id))?;
+    /// The files of `source` that are not as they were at `moment`, in order.
+    pub fn differences(
+        self: &Arc<Self>,
+        source: &Source,
+        moment: Moment,
+    ) -> Result<Vec<Difference>> {
+        let changes = self.read(|db| touching(db, &RelPath::root(), moment.last_id))?;
+        let mut was_skipped = self.at(moment).skip_rules(source)?;
         let all = net_effects(&changes, moment).into_values();
         Ok(all
-            .filter(|it| it.path.starts_with(path) && !it.is_empty())
+            .filter(|it| !it.is_empty() && !was_skipped(&it.path))
             .collect())
     }
 
@@ -89,7 +97,7 @@ impl Journal {
         match self.content(version)? {
             Ok(content) if content.len() as u64 == size => Ok(Box::new(content)),
             Ok(_) => Err(Errno::STALE.into()),
-            Err(why) => Err(Error::new(ErrorKind::Os(libc::ENODATA), why.to_string()).into()),
+            Err(why) => Err(Error::new(ErrorKind::NotKept, why.to_string()).into()),
         }
     }
 }
@@ -137,6 +145,25 @@ pub struct Past {
 }
 
 impl Past {
+    /// Tells the files that were skipped at that moment. The journal has such a file as new once
+    /// `.ignore` no longer names it, though it may have been there all along.
+    pub(super) fn skip_rules(
+        &self,
+        source: &Source,
+    ) -> Result<impl FnMut(&RelPath) -> bool + use<>> {
+        let mut rules = Rules::new(source);
+        for (dir, entries) in &self.state()?.dirs {
+            if entries.keys().any(|name| is_marker(name)) {
+                rules.reload(self, dir, &self.list(dir)?);
+            }
+        }
+        let (file, dir) = (meta(Some((&Version::UNKNOWN, 0)), 0), meta(None, 0));
+        Ok(move |path: &RelPath| {
+            let mut above = iter::successors(path.parent(), RelPath::parent);
+            rules.reason(path, &file).is_some() || above.any(|it| rules.reason(&it, &dir).is_some())
+        })
+    }
+
     /// Only a few states are in memory at a time, however many are in use.
     fn state(&self) -> Result<Arc<State>> {
         let Self { journal, moment } = self;

@@ -1,5 +1,6 @@
 //! Keeps one directory's history up to date: opens it, walks what is dirty, and commits rounds.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::iter;
 use std::ops::Bound;
@@ -14,7 +15,7 @@ use super::files::{self, Known};
 use super::locate::Identity;
 use super::pace::{Pace, Urgency};
 use super::round::{Dirty, Hint, Listing, Recorded, Round};
-use super::{Journal, Origin, Shared, now_ns, trim};
+use super::{Contents, HistoryStatus, Journal, Origin, Shared, now_ns, trim};
 use crate::index::{Rules, Scan, is_marker};
 use crate::tree::Kind;
 use crate::{Cancel, RelPath, Result};
@@ -40,6 +41,8 @@ pub struct Recorder {
     /// Whether changes can happen without a hint.
     pub is_blind: bool,
     pub pace: Pace,
+    /// The size of the smallest content that waits for space on the disk.
+    space_wanted: Cell<Option<u64>>,
 }
 
 impl Recorder {
@@ -59,6 +62,7 @@ impl Recorder {
             has_caught_up: false,
             dirs: BTreeSet::new(),
             pace: Pace::default(),
+            space_wanted: Cell::default(),
         })
     }
 
@@ -199,8 +203,20 @@ impl Recorder {
             if keeps && has_begun {
                 files::want_missing_contents(db)?;
             }
+            self.space_wanted.set(None);
             Ok(has_begun)
         })
+    }
+
+    /// Whether some content was not kept because the disk was full.
+    pub fn wants_space(&self) -> bool {
+        self.space_wanted.get().is_some()
+    }
+
+    /// Whether the disk has space for such a content by now.
+    pub fn has_wanted_space(&self) -> bool {
+        let fits = |size| capture::free_space(self.journal.path()).is_ok_and(|free| size <= free);
+        self.space_wanted.get().is_some_and(fits)
     }
 
     /// Notes that from now on only this process knows who makes the changes.
@@ -220,6 +236,21 @@ impl Recorder {
         }
         self.mount_lock = None;
         Ok(())
+    }
+
+    /// How the history is doing.
+    pub fn status(&self) -> Result<HistoryStatus> {
+        let settings = Settings::read(&self.db)?;
+        let pending = files::count_unread(&self.db)?;
+        Ok(HistoryStatus {
+            contents: match pending {
+                _ if !settings.keeps => Contents::Off,
+                0 if !self.wants_space() => Contents::Whole,
+                _ => Contents::Taking,
+            },
+            pending,
+            bytes: settings.stored,
+        })
     }
 
     /// Takes the first contents of one batch of files.
@@ -254,6 +285,8 @@ impl Recorder {
             db: &self.db,
             database: self.journal.path(),
             ceiling,
+            always_keeps: false,
+            space_wanted: &self.space_wanted,
         }
     }
 

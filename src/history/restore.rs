@@ -1,20 +1,27 @@
 //! Puts kept versions back, each atomically, and replaces nothing that is not kept.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
-use std::fs::{self, Permissions};
+use std::fs::{File, Permissions};
 use std::io::{self, Write};
-use std::iter;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, fchown};
 use std::time::{Duration, UNIX_EPOCH};
 
-use rustix::fs::{AtFlags, Mode, OFlags};
+use bstr::ByteSlice;
+use rustix::buffer::spare_capacity;
+use rustix::fs::{AtFlags, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 
-use super::{Journal, Step, Version, capture};
+use super::capture::{self, Capture, Job};
+use super::database::{self, Settings};
+use super::{Journal, Step, Version};
 use crate::tree::{DirTree, Kind, Meta, Tree, proc_path};
 use crate::{Error, Hasher, RelPath, Result};
+
+/// The kernel's limit on the value of an extended attribute, and on a file's list of them.
+const MAX_XATTR: usize = 64 << 10;
 
 /// Carries out the steps of an undo in one directory. No path leads through a symlink.
 pub struct Restorer<'a> {
@@ -34,21 +41,47 @@ impl<'a> Restorer<'a> {
         step.check()?;
         let path = &step.difference.path;
         let dir = path.parent().unwrap_or_default();
-        let present = self.check_present(path, step.difference.now.as_ref())?;
+        let now = step.difference.now.as_ref();
+        if self.journal.can_still_keep(now)? {
+            self.keep(path)?;
+        }
+        let present = self.check_present(path, now)?;
         match (&step.difference.then, present) {
             (Some(version), present) => self.write(&dir, path, version, present.as_ref()),
             (None, Some(present)) => {
                 let handle = self.open_dir(&dir)?;
                 self.check_unchanged(path, &present)?;
                 rustix::fs::unlinkat(handle, path.name(), AtFlags::empty())?;
-                self.remove_new_directories(dir, step.since_ns);
+                self.remove_new_directories(step);
                 Ok(())
             }
             (None, None) => Ok(()),
         }
     }
 
-    /// Describes the file at `path`, which must hold `expected`: that is what is kept of it.
+    /// Tries to keep what the file at `path` holds now.
+    fn keep(&self, path: &RelPath) -> Result<()> {
+        let job = Job {
+            path: path.clone(),
+            size: 0,
+            previous: None,
+        };
+        let keep = |db: &rusqlite::Connection| {
+            let capture = Capture {
+                tree: self.tree,
+                db,
+                database: self.journal.path(),
+                // Past this it could be dropped at once.
+                ceiling: Settings::read(db)?.limits.total_bytes,
+                always_keeps: true,
+                space_wanted: &Cell::default(),
+            };
+            capture.run(&[job]).map(drop)
+        };
+        self.journal.change(|db| database::write(db, keep))
+    }
+
+    /// Describes the file at `path`, which must hold `expected`, and that must be kept.
     fn check_present(&self, path: &RelPath, expected: Option<&Version>) -> Result<Option<Meta>> {
         match self.tree.stat(path).map(|meta| meta.kind) {
             Ok(Kind::File) => {}
@@ -65,9 +98,11 @@ impl<'a> Restorer<'a> {
         let (mut file, meta) = capture::open(self.tree, path)?;
         let mut hasher = Hasher::default();
         io::copy(&mut file, &mut hasher)?;
-        match expected.and_then(|version| version.digest) == Some(hasher.finish()) {
-            true => Ok(Some(meta)),
-            false => Err(not_kept()),
+        let digest = hasher.finish();
+        let held = expected.filter(|version| version.digest == Some(digest));
+        match self.journal.why_missing(held.ok_or_else(not_kept)?)? {
+            Some(why) => Err(Error::other(format!("its later content is {why}"))),
+            None => Ok(Some(meta)),
         }
     }
 
@@ -100,6 +135,7 @@ impl<'a> Restorer<'a> {
         if let Some(present) = present {
             // Only root can give a file away, and only root needs to.
             let _ = fchown(draft.as_file(), Some(present.uid), Some(present.gid));
+            copy_attributes(&capture::open(self.tree, path)?.0, draft.as_file())?;
         }
         // Permissions are not versions, so a file that was made private stays so.
         let mode = match present {
@@ -165,21 +201,46 @@ impl<'a> Restorer<'a> {
         Ok(self.remove_dir(path)?)
     }
 
-    /// Removes `dir` and those above it, for as long as they are empty and younger than `since_ns`.
-    fn remove_new_directories(&self, dir: RelPath, since_ns: i64) {
-        let since = UNIX_EPOCH + Duration::from_nanos(since_ns.unsigned_abs());
+    /// Removes the directories above the file of `step`, for as long as they are empty and were
+    /// made since its moment, or moved there with the file.
+    fn remove_new_directories(&self, step: &Step) {
+        let since = UNIX_EPOCH + Duration::from_nanos(step.since_ns.unsigned_abs());
         let is_new = |dir: &RelPath| {
             let birth = self
                 .open_dir(dir)
-                .map(|handle| fs::File::from(handle).metadata()?.created());
+                .map(|handle| File::from(handle).metadata()?.created());
             matches!(birth, Ok(Ok(birth)) if birth > since)
         };
-        for dir in iter::successors(Some(dir), RelPath::parent) {
-            if !is_new(&dir) || self.remove_dir(&dir).is_err() {
+        let (mut path, mut old) = (step.difference.path.clone(), step.moved_from.clone());
+        while let Some(dir) = path.parent() {
+            // Below a directory that moved, the names are the same, and its old place is gone.
+            old = old
+                .filter(|old| old.name() == path.name())
+                .and_then(|old| old.parent());
+            let has_moved = old.as_ref().is_some_and(|old| self.open_dir(old).is_err());
+            if !(has_moved || is_new(&dir)) || self.remove_dir(&dir).is_err() {
                 break;
             }
+            path = dir;
         }
     }
+}
+
+/// Gives `to` the ACL and the user's extended attributes of `from`.
+fn copy_attributes(from: &File, to: &File) -> rustix::io::Result<()> {
+    let mut names = Vec::with_capacity(MAX_XATTR);
+    match rustix::fs::flistxattr(from, spare_capacity(&mut names)) {
+        Ok(_) | Err(Errno::OPNOTSUPP) => {}
+        Err(errno) => return Err(errno),
+    }
+    let is_wanted =
+        |name: &&[u8]| name.starts_with(b"user.") || *name == b"system.posix_acl_access";
+    for name in names.split_str("\0").filter(is_wanted) {
+        let mut value = Vec::with_capacity(MAX_XATTR);
+        rustix::fs::fgetxattr(from, name, spare_capacity(&mut value))?;
+        rustix::fs::fsetxattr(to, name, &value, XattrFlags::empty())?;
+    }
+    Ok(())
 }
 
 fn not_kept() -> Error {

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::contents::{self, Missing};
 use super::database::{Settings, run, select, value, write};
-use super::now_ns;
+use super::{When, now_ns};
 use crate::{Digest, RelPath, Result};
 
 /// How many changes a journal keeps.
@@ -49,22 +49,17 @@ impl Limits {
 }
 
 /// The SQL condition that the digest `column` is not the content of a present file.
-pub fn is_not_present(column: &str) -> String {
+fn is_not_present(column: &str) -> String {
     format!("{column} NOT IN (SELECT sha256 FROM files WHERE sha256 NOT NULL AND hidden_id ISNULL)")
 }
 
-/// Drops the contents that no file has held since `time_ns`, and returns how many they were.
-fn replaced_before(db: &Connection, time_ns: i64) -> Result<u64> {
-    let sql = format!(
-        "SELECT before FROM history JOIN contents ON sha256 = before
-         WHERE stream NOT NULL AND {} GROUP BY before HAVING max(time_ns) <= ?",
-        is_not_present("before")
-    );
-    contents::remove(
-        db,
-        select(db, &sql, [time_ns], |row| row.get(0))?,
-        Missing::TooOld,
-    )
+/// The kept contents that no file is known to have held since the change `last_id`.
+pub fn unused_since(db: &Connection, last_id: i64) -> Result<Vec<Digest>> {
+    let sql = "SELECT sha256 FROM contents WHERE stream NOT NULL
+        EXCEPT SELECT sha256 FROM files WHERE hidden_id ISNULL OR hidden_id > ?1
+        EXCEPT SELECT before FROM history WHERE id > ?1
+        EXCEPT SELECT after FROM history WHERE id > ?1";
+    select(db, sql, [last_id], |row| row.get(0))
 }
 
 /// Drops the versions that are over the age limit.
@@ -73,7 +68,10 @@ pub fn by_age(db: &Connection) -> Result<()> {
     let age_ns = i64::try_from(settings.limits.age_seconds.saturating_mul(1_000_000_000));
     let oldest_ns = now_ns().saturating_sub(age_ns.unwrap_or(i64::MAX));
     if settings.since_ns <= oldest_ns {
-        write(db, |db| replaced_before(db, oldest_ns))?;
+        write(db, |db| {
+            let (oldest, _) = When::Time(oldest_ns).resolve(db)?;
+            contents::remove(db, unused_since(db, oldest.last_id)?, Missing::TooOld)
+        })?;
     }
     Ok(())
 }
@@ -132,9 +130,7 @@ fn past_versions(db: &Connection, spares_marks: bool) -> Result<Vec<Series>> {
     let read = |row: &rusqlite::Row<'_>| <(Digest, u64)>::try_from(row);
     let mut unclaimed = FxHashMap::from_iter(select(db, &format!("{present} {sql}"), [], read)?);
 
-    let marks: Vec<i64> = select(db, "SELECT last_id FROM marks ORDER BY 1", [], |row| {
-        row.get(0)
-    })?;
+    let marks = marks(db)?;
     let sql = "SELECT path, before, id, lag(id, 1, 0) OVER (PARTITION BY path ORDER BY id)
                FROM history WHERE kind != 'rename' ORDER BY id DESC";
     let rows = select(db, sql, [], |row| {
@@ -157,6 +153,12 @@ fn past_versions(db: &Connection, spares_marks: bool) -> Result<Vec<Series>> {
         .into_values()
         .chain([Vec::from_iter(unclaimed)])
         .collect())
+}
+
+/// The last change before each mark, in order.
+fn marks(db: &Connection) -> Result<Vec<i64>> {
+    let sql = "SELECT last_id FROM marks ORDER BY 1";
+    select(db, sql, [], |row| row.get(0))
 }
 
 /// Whether one of the sorted `marks` lies after the change `from` and before the change `to`.
@@ -229,9 +231,7 @@ pub fn changes(db: &Connection, limit: i64) -> Result<()> {
 /// Drops up to `wanted` of the oldest changes to `path`, and returns how many. It spares the first,
 /// renames, and those that tell what a mark saw.
 fn drop_changes_of(db: &Connection, path: &RelPath, wanted: i64) -> Result<i64> {
-    let marks: Vec<i64> = select(db, "SELECT last_id FROM marks ORDER BY 1", [], |row| {
-        row.get(0)
-    })?;
+    let marks = marks(db)?;
     let sql =
         "SELECT id, kind = 'rename' FROM history WHERE path = ?1 OR old_path = ?1 ORDER BY +id";
     let rows = select(db, sql, [path], |row| <(i64, bool)>::try_from(row))?;

@@ -1,11 +1,12 @@
 //! What must be put back, and what stands in the way?
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::forget::no_history_of;
 use super::journal::touching;
 use super::past::{net_effects, start_of};
-use super::{Change, Difference, Journal, Moment};
+use super::{Change, Difference, Journal, Missing, Moment, Version, When};
+use crate::source::Source;
 use crate::{Error, ErrorKind, RelPath, Result};
 
 /// Changes to a directory that follow one another this closely are one command's, in nanoseconds.
@@ -17,7 +18,7 @@ pub struct Undo<'a> {
     /// Files and directories. With none, everything.
     pub paths: &'a [RelPath],
     /// The moment to go back to. Without one, each path gets its previous version.
-    pub at: Option<Moment>,
+    pub at: Option<&'a When>,
     /// Only the changes of this `WORKFS_ACTOR`.
     pub actor: Option<&'a str>,
 }
@@ -29,25 +30,26 @@ pub struct Step {
     pub difference: Difference,
     /// Directories that were made after this time go when they are left empty.
     pub since_ns: i64,
+    /// Where the file was before it was last moved here.
+    pub moved_from: Option<RelPath>,
     /// Why it must be left as it is.
     pub refusal: Option<String>,
 }
 
 impl Journal {
-    /// The steps of `undo`. Removals come first, since they may make way for the others.
-    pub fn plan(&self, undo: &Undo<'_>) -> Result<Vec<Step>> {
+    /// The steps of `undo` in `source`. Removals come first, since they may make way for the others.
+    pub fn plan(self: &Arc<Self>, source: &Source, undo: &Undo<'_>) -> Result<Vec<Step>> {
         let everything = [RelPath::root()];
         let tops = if undo.paths.is_empty() {
             &everything
         } else {
             undo.paths
         };
+        let at = undo.at.map(|when| self.moment(when)).transpose()?;
         let mut steps = BTreeMap::new();
         for top in tops {
-            if !top.is_root() && self.paths(top)?.is_empty() {
-                return Err(no_history_of(top));
-            }
-            let found = match (undo.at, undo.paths) {
+            self.check_recorded(top)?;
+            let found = match (at, undo.paths) {
                 (None, [_, ..]) => self.steps_to_previous(top, undo.actor)?,
                 (at, _) => self.steps_to(top, at.unwrap_or(Moment { last_id: 0 }), undo.actor)?,
             };
@@ -55,11 +57,32 @@ impl Journal {
         }
         let mut steps = Vec::from_iter(steps.into_values());
         steps.retain(|step| !step.difference.is_empty());
+        if let Some((when, moment)) = undo.at.zip(at) {
+            let mut was_skipped = self.at(moment).skip_rules(source)?;
+            steps.retain(|step| undo.actor.is_some() || !was_skipped(&step.difference.path));
+            let time_ns = self.read(|db| when.time_ns(db))?;
+            for step in &mut steps {
+                step.since_ns = time_ns.unwrap_or(step.since_ns);
+            }
+        }
         for step in steps.iter_mut().filter(|step| step.refusal.is_none()) {
-            step.refusal = self.why_incomplete(&step.difference)?;
+            let mut needed = step.difference.clone();
+            if self.can_still_keep(needed.now.as_ref())? {
+                needed.now = None;
+            }
+            step.refusal = self.why_incomplete(&needed)?;
         }
         steps.sort_by_key(|step| step.difference.then.is_some());
         Ok(steps)
+    }
+
+    /// Whether a file's present `version` is not kept, for a reason that need not stop a restore.
+    pub(super) fn can_still_keep(&self, version: Option<&Version>) -> Result<bool> {
+        let why = version.map(|it| self.why_missing(it)).transpose()?;
+        Ok(matches!(
+            why,
+            Some(Some(Missing::NotKept | Missing::DiskFull))
+        ))
     }
 
     fn steps_to(&self, top: &RelPath, moment: Moment, actor: Option<&str>) -> Result<Vec<Step>> {
@@ -81,6 +104,7 @@ impl Journal {
             Some(Step {
                 difference: net_effects(&changes, moment).remove(path)?,
                 since_ns,
+                moved_from: changes.iter().rev().find_map(|it| it.old_path.clone()),
                 refusal: other.map(|it| format!("changed since by @{} {}", it.id, it.author())),
             })
         };
@@ -107,6 +131,7 @@ impl Journal {
                     now,
                 },
                 since_ns: last.time_ns,
+                moved_from: None,
                 refusal: None,
             }]
         } else {

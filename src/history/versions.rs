@@ -13,7 +13,7 @@ use super::journal::{changes_where, lineage, touching};
 use super::past::{meta, size_of};
 use super::{Journal, Version, contents, files, timestamp};
 use crate::tree::{DirEntry, Meta, ReadAt, Tree};
-use crate::{RelPath, Result};
+use crate::{Error, ErrorKind, RelPath, Result};
 
 /// A longer extension is left off a version's name, which must fit in 255 bytes.
 const MAX_EXTENSION: usize = 200;
@@ -78,9 +78,19 @@ impl Journal {
         Ok(BTreeSet::from_iter(paths?))
     }
 
+    /// Fails unless there has been a file at or below `top`, or that is the root.
+    pub(super) fn check_recorded(&self, top: &RelPath) -> Result<()> {
+        if top.is_root() || !self.paths(top)?.is_empty() {
+            return Ok(());
+        }
+        let message = format!("{top}: no such file in the history");
+        Err(Error::new(ErrorKind::NotFound, message))
+    }
+
     /// The files at or below `tops` that have held something else, or all if there are no `tops`.
     /// A content is given once, and not at all if a later one merely continues it.
     pub fn replaced_versions(&self, tops: &[RelPath]) -> Result<Vec<Replaced>> {
+        tops.iter().try_for_each(|top| self.check_recorded(top))?;
         let mut moved_to = BTreeMap::new();
         let mut changed = BTreeSet::new();
         let all = self.read(|db| touching(db, &RelPath::root(), 0))?;
@@ -132,7 +142,7 @@ impl Journal {
     }
 }
 
-pub(super) fn versions(db: &Connection, path: &RelPath) -> Result<Vec<NamedVersion>> {
+fn versions(db: &Connection, path: &RelPath) -> Result<Vec<NamedVersion>> {
     let own = changes_where(db, "path = ?1 OR old_path = ?1 ORDER BY +id", [path])?;
     let moved_here = own.first().filter(|first| first.path == *path);
     let mut changes = match moved_here.and_then(|first| Some((first.old_path.as_ref()?, first.id)))
@@ -154,13 +164,13 @@ pub(super) fn versions(db: &Connection, path: &RelPath) -> Result<Vec<NamedVersi
         version,
     }));
     for change in changes {
-        let last = versions.last().map(|last| last.version);
         // What a file held before a rename or after a gap is not the `after` of the previous row.
         let unseen = change.before.filter(|_| change.dropped_id.is_some());
         let made = change
             .after
             .filter(|_| change.old_path.is_none() || change.path == *path);
         for (id, version) in [(change.id - 1, unseen), (change.id, made)] {
+            let last = versions.last().map(|last| last.version);
             let is_new = |it: &Version| last.is_none_or(|last| !last.is_same(it));
             versions.extend(version.filter(is_new).map(|version| NamedVersion {
                 id,

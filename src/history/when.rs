@@ -90,6 +90,15 @@ fn is_mark_name(text: &str) -> bool {
 }
 
 impl When {
+    /// Its time, if it has one of its own.
+    pub(super) fn time_ns(&self, db: &Connection) -> Result<Option<i64>> {
+        match self {
+            Self::Time(time) => Ok(Some(*time)),
+            Self::Mark(name) => value(db, "SELECT time_ns FROM marks WHERE name = ?", [name]),
+            Self::Before(_) => Ok(None),
+        }
+    }
+
     /// The moment that it names. Before the earliest state that is known, that is the moment, and
     /// the text says so.
     pub(super) fn resolve(&self, db: &Connection) -> Result<(Moment, Option<String>)> {

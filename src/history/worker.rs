@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::database::{self, Settings};
 use super::pace::{QUIET, Urgency};
 use super::recorder::Recorder;
 use super::round::{Dirty, Hint};
-use super::{Contents, HistoryStatus, Journal, Shared, credits, files, trim};
+use super::{HistoryStatus, Journal, Shared, credits, database, trim};
 use crate::index::tool_directory;
 use crate::{Context, Error, ErrorKind, RelPath, Result};
 
@@ -314,7 +313,7 @@ impl Worker {
             return Err(done.err().unwrap_or_else(Error::not_found));
         };
         let journal = &recorder.journal;
-        done.and_then(|()| Ok((journal.clone(), status(&recorder.db)?)))
+        done.and_then(|()| Ok((journal.clone(), recorder.status()?)))
             .with_context(|| {
                 format!(
                     "cannot write the change journal {}",
@@ -356,13 +355,19 @@ impl Worker {
     }
 
     fn tidy(&mut self) {
+        if self.open().is_ok_and(|it| it.has_wanted_space()) {
+            let outcome = self.attempt(|worker| worker.open()?.set_keeping(true).map(drop));
+            return self.publish(outcome, |_| {});
+        }
         let now = Instant::now();
         self.expire(now - IDLE_AFTER);
         let checks_age = now >= self.age_check_at;
         if checks_age {
             self.age_check_at = now + AGE_CHECK;
         }
+        let wants_space = self.open().is_ok_and(|it| it.wants_space());
         self.tidy_at = Some(match self.shared.credits.lock().is_empty() {
+            _ if wants_space => now + RETRY_AFTER,
             true => self.age_check_at,
             false => now + credits::KEPT_FOR,
         });
@@ -376,18 +381,4 @@ impl Worker {
             log::info!("cannot tidy the change journal: {error}");
         }
     }
-}
-
-fn status(db: &rusqlite::Connection) -> Result<HistoryStatus> {
-    let settings = Settings::read(db)?;
-    let pending = files::count_unread(db)?;
-    Ok(HistoryStatus {
-        contents: match pending {
-            _ if !settings.keeps => Contents::Off,
-            0 => Contents::Whole,
-            _ => Contents::Taking,
-        },
-        pending,
-        bytes: settings.stored,
-    })
 }

@@ -1,6 +1,7 @@
 //! The routes into the past: `at/`, `history/` and `diff/`.
 
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::query::Question;
 use crate::query::history::{self, HistoryQuestion};
 use crate::render::{self, Format};
 use crate::tree::{Kind, Meta, Tree};
-use crate::{Error, ErrorKind, RelPath, Result};
+use crate::{Error, ErrorKind, RelPath, Result, mounts};
 
 /// A file or directory of the past. What is below such a directory never changes.
 #[derive(Clone)]
@@ -143,9 +144,15 @@ fn place_in_repository(visit: &Visit<'_>) -> Option<RelPath> {
         return None;
     }
     let root = Path::new(&visit.projection.shown_roots[0]);
+    // git looks for no repository above a mount point, or on another filesystem.
+    if mounts::at(root).is_some_and(|mount| mount.point == root) {
+        return None;
+    }
+    let device = tree.stat(&RelPath::root()).ok()?.dev;
     let top = root
         .ancestors()
         .skip(1)
+        .take_while(|dir| dir.metadata().is_ok_and(|dir| dir.dev() == device))
         .find(|dir| dir.join(".git").exists())?;
     RelPath::new(root.strip_prefix(top).ok()?.as_os_str().as_bytes()).ok()
 }

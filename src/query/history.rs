@@ -119,7 +119,7 @@ pub fn answer(
             patches: question.patches.then_some(journal),
         },
         HistoryQuestion::Diff { since, prefix } => HistoryAnswer::Diff {
-            differences: diff(since, &journal, &mut notes)?,
+            differences: diff(since, &journal, engine, &mut notes)?,
             prefix: prefix.clone(),
             journal,
         },
@@ -142,6 +142,7 @@ fn log(question: &LogQuestion, journal: &Journal, notes: &mut Notes) -> Result<V
         limit: question.limit,
     })?;
 
+    let is_behind = !notes.gaps.is_empty();
     let summary = journal.summary()?;
     let reaches_start = question.limit != Some(changes.len()) && shortfall != Some(None);
     let lacks_oldest = reaches_start && summary.has_dropped_changes;
@@ -158,7 +159,7 @@ fn log(question: &LogQuestion, journal: &Journal, notes: &mut Notes) -> Result<V
             "some changes to {path} were dropped, since it has so many"
         ));
     }
-    if changes.is_empty() {
+    if changes.is_empty() && !is_behind {
         let path = Some(&question.path).filter(|path| !path.is_root());
         let what = path.map(|path| format!(" to {path}")).unwrap_or_default();
         let who = question.actor.as_ref().map(|actor| format!(" by {actor}"));
@@ -175,11 +176,16 @@ fn log(question: &LogQuestion, journal: &Journal, notes: &mut Notes) -> Result<V
     Ok(changes)
 }
 
-fn diff(since: &When, journal: &Journal, notes: &mut Notes) -> Result<Vec<Difference>> {
+fn diff(
+    since: &When,
+    journal: &Arc<Journal>,
+    engine: &Engine,
+    notes: &mut Notes,
+) -> Result<Vec<Difference>> {
     let (moment, shortfall) = journal.nearest_moment(since)?;
     notes.gaps.extend(shortfall);
     let mut shown = Vec::new();
-    for difference in journal.differences(&RelPath::root(), moment)? {
+    for difference in journal.differences(engine.source(), moment)? {
         match journal.why_incomplete(&difference)? {
             Some(why) => notes
                 .gaps
@@ -202,8 +208,10 @@ fn grep(
     let matches = |content: &[u8]| {
         // A byte order mark may name another encoding.
         let text = encoding_rs::UTF_8.decode(content).0;
-        let lines = text.lines().zip(1..).filter(|_| !text.contains('\0'));
-        let lines = lines.filter_map(|(line, number)| {
+        if text.contains('\0') {
+            return Vec::new();
+        }
+        let lines = text.lines().zip(1..).filter_map(|(line, number)| {
             let (_, start) = pattern.find_line(line.as_bytes(), 0)?;
             Some((number, start + 1, line.to_owned()))
         });

@@ -1,5 +1,8 @@
 //! Reading the past and putting it back.
 
+use rustix::fs::XattrFlags;
+
+use crate::common::skip;
 use crate::fixture::{Workspace, in_both_modes, when_mounted, with_sample};
 
 #[test]
@@ -28,6 +31,7 @@ fn each_text_that_a_search_saw_is_a_version() {
         same "$(cat indexes/history/a.md/*.md)" "$(printf 'word%s\n' {1..20})"
         same "$(workfs grep --history 'word(19|20)' | cut -d: -f2-)" 1:1:word19
         cat "$(workfs grep --history -l word19)"
+        refused 'no such file in the history' workfs grep --history word absent.md
         mv a.md b.md
         same "$(ls indexes/history/b.md | wc -l)" 20
         same "$(workfs grep --history word20 || echo $?)" 1
@@ -99,6 +103,66 @@ fn restore_needs_no_mount_and_loses_nothing() {
 }
 
 #[test]
+fn restore_keeps_what_it_replaces_though_nothing_else_did() {
+    with_sample(
+        r#"workfs mark -C ws m; workfs mount ws --no-history
+        echo junk > "ws/it's new"; echo junk > ws/README.md; echo KEY=1 > ws/.env
+        refused '.env: its later content is not kept' workfs restore -C ws --at m
+        echo again > "ws/it's new"; workfs restore -C ws README.md "it's new" --at m 2> said
+        echo later > ws/other; eval "$(sed -n 's/.*to undo this: //p' said)"
+        same "$(cat "ws/it's new" ws/other)" $'again\nlater'
+        workfs restore -C ws README.md; same "$(cat ws/README.md)" junk"#,
+    );
+}
+
+#[test]
+fn files_that_were_skipped_then_are_not_taken_for_new() {
+    when_mounted(
+        r#"cd "$ROOT"; mkdir data; echo data/ > .ignore; workfs log; echo 1 > data/set; workfs mark m
+        rm .ignore; echo new > new.md
+        same "$(grep -c ^diff indexes/diff/m.diff)" 2
+        same "$(workfs restore --at m)" $'removed new.md\nrestored .ignore'
+        same "$(cat data/set)" 1"#,
+    );
+}
+
+#[test]
+fn restore_leaves_the_directories_as_they_were() {
+    with_sample(
+        r#"mkdir -p ws/a/b/c ws/archive; echo 1 > ws/a/b/c/f; echo 2 > ws/a/g; workfs mark -C ws first
+        mkdir ws/out; workfs mark -C ws m; cp -r ws before
+        echo 3 > ws/out/new; mv ws/a/b ws/archive; mv ws/plans ws/z
+        workfs restore -C ws --at m; diff -r before ws"#,
+    );
+}
+
+#[test]
+fn a_symlink_is_not_taken_for_its_target() {
+    with_sample(
+        r#"workfs mark -C ws m; echo mine > ws/README.md; ln -sf README.md ws/manifest.json
+        refused 'manifest.json: a symlink' workfs restore -C ws manifest.json
+        workfs forget -C ws ws/manifest.json
+        same "$(cat ws/README.md)" mine; workfs restore -C ws README.md"#,
+    );
+}
+
+#[test]
+fn a_restored_file_keeps_its_extended_attributes() {
+    for workspace in Workspace::mounted() {
+        let file = workspace.path("ws/README.md");
+        if rustix::fs::setxattr(&file, "user.tag", b"red", XattrFlags::empty()).is_err() {
+            return skip("the filesystem has no extended attributes");
+        }
+        let script =
+            r#"cd "$ROOT"; workfs mark m; echo junk > README.md; workfs restore README.md"#;
+        workspace.run(script).ok();
+        let mut value = [0; 3];
+        rustix::fs::getxattr(&file, "user.tag", &mut value).unwrap();
+        assert_eq!(&value, b"red");
+    }
+}
+
+#[test]
 fn contents_are_kept_only_from_a_mount_or_a_mark() {
     with_sample(
         r#"stored() { workfs history -C ws --json | jq .bytes; }
@@ -120,7 +184,7 @@ fn an_append_costs_its_own_size_and_a_copy_nothing() {
         for n in 1 2 3; do head -c 1000 /dev/urandom >> ws/log; last=$(stored "n$n"); done
         [ $((last - first)) -lt 3100 ]
         echo fork >> ws/copy; cp ws/copy ws/log .; stored forked; rm ws/log ws/copy
-        workfs restore -C ws log copy; cmp log ws/log; cmp copy ws/copy"#,
+        workfs restore -C ws ws/log ws/copy; cmp log ws/log; cmp copy ws/copy"#,
     );
 }
 
@@ -128,7 +192,7 @@ fn an_append_costs_its_own_size_and_a_copy_nothing() {
 fn a_noisy_file_is_thinned_out_first_and_old_versions_go() {
     with_sample(
         r#"workfs history -C ws --max-size 200KB; workfs mount ws; cd ws
-        write() { head -c "$2" /dev/urandom > "$1"; workfs log -n1 > /dev/null; }
+        write() { head -c "$2" /dev/urandom > ../next; mv ../next "$1"; workfs log -n1 > /dev/null; }
         write calm 30K; cp calm ../calm; write calm 30K
         write noisy 10K; cp noisy ../marked; workfs mark m
         for _ in {1..40}; do write noisy 10K; done
@@ -150,17 +214,34 @@ fn secrets_are_never_kept_and_forget_leaves_no_byte() {
         secret() { head -c 3000 /dev/urandom | tr -d '\0'; echo "zq7$1"; head -c 3000 /dev/urandom | tr -d '\0'; }
         is_stored() { grep -rqaF "zq7$1" "${@:2}"; }
         secret env > .env; { echo '-----BEGIN EC PRIVATE KEY-----'; secret key; } > note.txt
-        secret leak > draft.md; secret old > old.md; workfs mark m
+        secret leak > ../draft.md; secret old > ../old.md; mv ../draft.md ../old.md .; workfs mark m
         is_stored leak "$XDG_STATE_HOME"
         same "$(is_stored env "$XDG_STATE_HOME" || is_stored key "$XDG_STATE_HOME" || echo no)" no
         refused 'No data' cat indexes/at/m/.env
         cat indexes/hits/zq7leak.txt; mv draft.md leak.md; workfs mark moved; echo clean > leak.md
+        cat indexes/at/m/draft.md > /dev/null
         same "$(workfs forget leak.md)" 'erased 1 version'
+        refused 'No data' cat indexes/at/m/draft.md
         same "$(is_stored leak "$XDG_STATE_HOME" "$XDG_CACHE_HOME" || echo no)" no
         grep 'draft.md is left out: .*forget' indexes/diff/m.diff
         rm old.md; workfs forget --before m; is_stored old "$XDG_STATE_HOME"
         workfs forget --before 0s
         same "$(is_stored old "$XDG_STATE_HOME" "$XDG_CACHE_HOME" || echo no)" no"#,
+    );
+}
+
+#[test]
+fn forget_reaches_moved_skipped_and_unrecorded_files() {
+    with_sample(
+        r#"keep() { echo "zq7$2" > "ws/$1"; workfs mark -C ws "$2"; }
+        keep d1 first; keep d1 second; mv ws/d1 ws/plan; keep d2 third; mv ws/d2 ws/plan; keep other other
+        keep plan clean
+        same "$(workfs forget -C ws plan)" 'erased 3 versions'
+        echo other > ws/.ignore; same "$(workfs forget -C ws --before 0s)" 'erased 1 version'
+        mkdir -p ws/scratch; keep scratch/note scratched; workfs index -C ws --rebuild; rm ws/scratch/note
+        grep -rqaF zq7scratched .cache
+        refused 'only the cache was cleared' workfs forget -C ws scratch/note
+        same "$(grep -rlaF zq7scratched .cache .state || true)" ''"#,
     );
 }
 

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -23,9 +25,10 @@ enum Step {
     Mark,
     Restore(prop::sample::Index),
     Search,
+    /// Kills the mount this many milliseconds after the step before, and mounts again.
+    Kill(u64),
     Unmount,
     Restart,
-    Kill,
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -56,7 +59,7 @@ fn step() -> impl Strategy<Value = Step> {
         2 => Just(Step::Search),
         1 => Just(Step::Unmount),
         1 => Just(Step::Restart),
-        2 => Just(Step::Kill),
+        2 => (0..60_u64).prop_map(Step::Kill),
     ]
 }
 
@@ -109,6 +112,16 @@ impl Model {
         );
     }
 
+    fn apply_diff_to_a_copy(&self, mark: usize) {
+        self.sh(&format!(
+            r#"rm -rf copy; mkdir copy; tar -C ws --exclude indexes -c . | tar -C copy -x; cd copy
+            find . -mindepth 1 -type d -empty -delete
+            git apply -R --allow-empty "$ROOT/indexes/diff/m{mark}.diff""#
+        ));
+        let copy = files(&self.workspace.path("copy"));
+        assert_eq!(copy, self.marks[mark], "m{mark}.diff");
+    }
+
     fn apply(&mut self, number: usize, step: &Step) {
         match step {
             Step::Edit(command, [a, b], behind) => {
@@ -133,7 +146,8 @@ impl Model {
                 self.set_mounted(false);
                 self.set_mounted(true);
             }
-            Step::Kill => {
+            Step::Kill(delay) => {
+                thread::sleep(Duration::from_millis(*delay));
                 if std::mem::take(&mut self.is_mounted) {
                     self.sh("pid=$(daemon_pid); kill -KILL $pid; eventually is_gone $pid");
                 }
@@ -152,7 +166,7 @@ fn check(workspace: Workspace, steps: &[Step]) {
     let all = [Step::Restart, Step::Mark]
         .into_iter()
         .chain(steps.to_vec());
-    for (number, step) in all.chain([Step::Mark, Step::Kill]).enumerate() {
+    for (number, step) in all.chain([Step::Mark, Step::Kill(0)]).enumerate() {
         model.apply(number, &step);
     }
     let at = model
@@ -165,6 +179,7 @@ fn check(workspace: Workspace, steps: &[Step]) {
             model.marks[mark],
             "m{mark}"
         );
+        model.apply_diff_to_a_copy(mark);
         model.restore(mark);
     }
 }

@@ -84,9 +84,50 @@ fn writers_outlast_a_full_disk() {
             cmp README.md mnt/indexes/at/m/README.md
             rm {dir}/filler
             same "$(rows)" 'change README.md agent'
-            workfs restore -C ws README.md; cmp README.md ws/README.md"#
+            workfs restore -C ws ws/README.md; cmp README.md ws/README.md"#
         ));
     }
+}
+
+#[test]
+fn a_content_that_found_no_space_is_kept_once_there_is_some() {
+    let script = r#"mkdir .state; mount -t tmpfs -o size=8m none .state
+        contents() { [ "$(jq -r .history.contents ws/indexes/status.json)" = "$1" ]; }
+        workfs mount ws; head -c 6M /dev/zero > .state/filler; head -c 1M /dev/urandom > ws/big
+        refused 'big is not kept: the disk was full' workfs mark -C ws m
+        contents taking; rm .state/filler; eventually contents whole
+        mv ws/big .; cmp big ws/indexes/at/m/big"#;
+    if let Some(workspace) = Workspace::sample() {
+        workspace.run_in_namespace(script);
+    }
+}
+
+#[test]
+fn a_journal_of_version_1_outlasts_a_full_disk() {
+    let Some(workspace) = Workspace::sample() else {
+        return;
+    };
+    let old = rusqlite::Connection::open(workspace.path("old")).unwrap();
+    old.execute_batch(include_str!("../reports/fixtures/journal-v1.sql"))
+        .unwrap();
+    drop(old);
+    workspace.run_in_namespace(
+        r#"mkdir .state; mount -t tmpfs -o size=4m none .state; mkdir -p .state/workfs/journals
+        cp old ".state/workfs/journals/$(printf %s "$PWD/ws" | sha256sum | cut -c1-32).sqlite"
+        cat /dev/zero > .state/filler || true
+        refused 'change journal' workfs log -C ws
+        rm .state/filler; workfs log -C ws | grep planner"#,
+    );
+}
+
+#[test]
+fn a_history_can_be_given_to_a_copy() {
+    with_sample(
+        r#"file() { workfs history -C "$1" --json | jq -r .file; }
+        workfs mark -C ws m; cp -r ws copy; mv "$(file ws)" "$(file copy)"
+        same "$(workfs log -C copy)" ''
+        rm copy/README.md; workfs restore -C copy --at m; diff -r ws copy"#,
+    );
 }
 
 #[test]

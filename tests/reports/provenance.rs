@@ -133,7 +133,7 @@ fn a_full_mount_names_the_writer() {
     };
     let scripts = [
         "echo two | WORKFS_ACTOR=planner tee b.md",
-        "WORKFS_ACTOR=editor sed -i s/two/secret-argument/ b.md",
+        "WORKFS_ACTOR=editor sed -i 's/two/2/ # secret-argument' b.md",
         "mv b.md notes",
         "mv notes docs",
         "echo outside >> ../agent-workspace/docs/b.md",
