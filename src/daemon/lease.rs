@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
-use super::control::Client;
+use super::control::{self, Client};
 use super::launch::launch;
 use super::request::{MountRequest, Options};
 use crate::service::Target;
@@ -49,9 +49,11 @@ impl Lease {
             let client = Client::connect_when_started(&mount)?
                 .map(Client::hold)
                 .transpose()?;
+            // A query in the mount could give only an errno, as after its source was moved.
+            let status = control::status(&mount).ok();
             return Ok(Self {
                 root: mount.root,
-                notes: Vec::new(),
+                notes: Vec::from_iter(status.and_then(|status| status.index.error)),
                 client,
             });
         }

@@ -79,6 +79,7 @@ fn a_replaced_source_is_never_taken_for_the_old_one() {
         mv ws old && mkdir ws && echo 'another retry' > ws/new.md
         workfs shell ws -- sh -c 'grep new.md indexes/hits/retry.txt && touch made'
         [[ -e ws/made && ! -e old/made ]]
+        [[ $MOUNT != ws ]] || refused 'was moved' workfs shell old -- cat indexes/hits/retry.txt
         workfs search -l -C old retry | grep decisions
         # Without its daemon, a command must still not answer for the old mount from the new directory.
         XDG_STATE_HOME=$PWD/other workfs search -l -C "$old" retry > found || true
