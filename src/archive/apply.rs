@@ -115,7 +115,10 @@ fn changes(
         let texts = from?.zip(to?).filter(|_| change.change != Change::Metadata);
         Ok(PendingChange { change, texts })
     };
-    (diff::compare(&active, &desired).into_iter().map(describe)).collect()
+    diff::compare(&active, &desired)
+        .into_iter()
+        .map(describe)
+        .collect()
 }
 
 /// The text at `path` in a context: empty if nothing is there, `None` if it is no text to show.
@@ -131,5 +134,7 @@ fn text_of(capture: &Capture, context: &RelPath, path: &RelPath) -> Result<Optio
     if path.as_bytes() == CONFIGURATION_FILE.as_bytes() {
         content = json::pretty(&parse_configuration(&content)?);
     }
-    Ok((String::from_utf8(content).ok()).filter(|text| !text.contains('\0')))
+    Ok(String::from_utf8(content)
+        .ok()
+        .filter(|text| !text.contains('\0')))
 }

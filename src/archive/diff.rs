@@ -68,7 +68,7 @@ pub struct Difference {
 
 impl fmt::Debug for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("Difference"))
+        f.debug_struct("Difference")
             .field("paths", &self.paths)
             .field("subjects", &self.subjects)
             .finish_non_exhaustive()
@@ -194,7 +194,7 @@ impl Side {
                 ..
             }) => {
                 let path = self.top.join(shown_path(path));
-                (self.tree.read(&path, LARGEST_PATCHED)).context(&path)
+                self.tree.read(&path, LARGEST_PATCHED).context(&path)
             }
             _ => Ok(Vec::new()),
         }
@@ -210,8 +210,14 @@ fn facts(manifest: Json<'_>) -> Facts {
         let name = context_name(&context.get("key").str());
         add("context", &name, &context.get("imageKey").str());
     }
-    (manifest.get("services").column("name")).for_each(|name| add("service", &name, ""));
-    (manifest.get("images").column("key")).for_each(|key| add("image", &key, ""));
+    manifest
+        .get("services")
+        .column("name")
+        .for_each(|name| add("service", &name, ""));
+    manifest
+        .get("images")
+        .column("key")
+        .for_each(|key| add("image", &key, ""));
     let bindings = manifest.get("bindings");
     let secrets: Vec<_> = bindings.get("secrets").column("key").collect();
     add("work", "secrets", &secrets.join(" "));
@@ -264,7 +270,10 @@ fn compare_subjects(first: &Facts, second: &Facts, paths: &[PathChange]) -> Vec<
 pub(super) fn below(entries: &[TreeEntry], dir: &RelPath) -> Vec<TreeEntry> {
     let rebase = |entry: &TreeEntry| {
         let path = RelPath::root().join(entry.path.below(dir)?);
-        let link = (entry.link.as_ref()).and_then(|link| RelPath::new(link.below(dir)?).ok());
+        let link = entry
+            .link
+            .as_ref()
+            .and_then(|link| RelPath::new(link.below(dir)?).ok());
         Some(TreeEntry {
             path,
             link,
@@ -280,7 +289,10 @@ pub(super) fn compare(first: &[TreeEntry], second: &[TreeEntry]) -> Vec<PathChan
     // An inode goes by the first of its names that both sides have.
     let mut inodes: [HashMap<&RelPath, &RelPath>; 2] = Default::default();
     let mut changes = Vec::new();
-    while let Some(path) = (first.peek().into_iter().chain(second.peek()))
+    while let Some(path) = first
+        .peek()
+        .into_iter()
+        .chain(second.peek())
         .map(|entry| &entry.path)
         .min()
     {

@@ -65,7 +65,11 @@ fn next_key(work: &Work) -> String {
 fn copy(work: &Work, context: &RelPath, staging: &Staging, job: &Job) -> Result<()> {
     let source = work.path.join(context.as_path());
     let mut capture = Capture::list(&source, &Scope::all_of(RelPath::root()), job)?;
-    if let Some(special) = (capture.found.iter()).find(|found| found.meta.kind == Kind::Special) {
+    if let Some(special) = capture
+        .found
+        .iter()
+        .find(|found| found.meta.kind == Kind::Special)
+    {
         let path = capture.shown(&special.path);
         let message = format!("{path} is a device, FIFO or socket; remove it");
         return Err(Error::invalid(message));

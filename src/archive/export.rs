@@ -154,7 +154,9 @@ fn open_base(dir: &Path, is_work: bool, options: &ExportOptions) -> Result<Optio
             workspace.display()
         )));
     }
-    (Archive::open_strictly(base).map(Some)).with_context(|| base.display())
+    Archive::open_strictly(base)
+        .map(Some)
+        .with_context(|| base.display())
 }
 
 /// Checks the limits that need no content, before any is read.

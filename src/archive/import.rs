@@ -86,7 +86,8 @@ pub fn import(file: &Path, dir: &Path, job: &Job) -> Result<ImportReport, Fault>
         imported_at: record::now()?,
         origin: origin(&archive, file, digest)?,
         owners_restored: with_owners,
-        inexact_times: (inexact_times?.into_iter())
+        inexact_times: inexact_times?
+            .into_iter()
             .map(|(wanted, got)| (wanted.to_string(), got.to_string()))
             .collect(),
         drafts: Vec::new(),
@@ -114,7 +115,10 @@ pub fn import(file: &Path, dir: &Path, job: &Job) -> Result<ImportReport, Fault>
 impl Archive {
     /// All that a mount shows but the root and the stacked images, each directory's entries together.
     fn restorable(&self) -> Result<Vec<Captured>> {
-        let rootfs = (self.places.iter()).filter(|(_, item)| matches!(item, Item::Rootfs(_)));
+        let rootfs = self
+            .places
+            .iter()
+            .filter(|(_, item)| matches!(item, Item::Rootfs(_)));
         let rootfs: HashSet<_> = rootfs.map(|(path, _)| path).collect();
         let mut entries = Vec::new();
         let mut dirs = vec![(RelPath::root(), Self::ROOT)];
@@ -136,8 +140,9 @@ impl Archive {
 
 fn require_space(staging: &Staging, entries: &[Captured]) -> Result<()> {
     let mut inodes = HashSet::new();
-    let made =
-        (entries.iter()).filter(|found| found.shared_inode().is_none_or(|i| inodes.insert(i)));
+    let made = entries
+        .iter()
+        .filter(|found| found.shared_inode().is_none_or(|i| inodes.insert(i)));
     let room = |found: &Captured| match found.meta.kind {
         Kind::File => found.meta.size.next_multiple_of(BLOCK),
         _ => 0,

@@ -52,7 +52,8 @@ impl Secrets {
     }
 
     pub(super) fn sort(&mut self) {
-        (self.files).sort_by_cached_key(|(path, _)| path.names().count());
+        self.files
+            .sort_by_cached_key(|(path, _)| path.names().count());
     }
 
     fn add(&mut self, path: &RelPath, is_dir: bool, secret: Option<String>) {

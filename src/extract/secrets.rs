@@ -297,11 +297,14 @@ fn env_values(text: &[u8]) -> impl Iterator<Item = Candidate> {
 }
 
 fn git_credentials(text: &[u8]) -> impl Iterator<Item = Candidate> {
-    (PATTERNS.git_credential.captures_iter(text)).filter_map(|found| {
-        let value = found.iter().skip(1).flatten().next()?;
-        (!value.as_bytes().starts_with(b"$") && !is_placeholder(value.as_bytes()))
-            .then(|| Candidate::new(value, "git credential: ********".into()))
-    })
+    PATTERNS
+        .git_credential
+        .captures_iter(text)
+        .filter_map(|found| {
+            let value = found.iter().skip(1).flatten().next()?;
+            (!value.as_bytes().starts_with(b"$") && !is_placeholder(value.as_bytes()))
+                .then(|| Candidate::new(value, "git credential: ********".into()))
+        })
 }
 
 /// Whether git takes its configuration or credentials from a file at this path.

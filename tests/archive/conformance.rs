@@ -35,7 +35,9 @@ fn take_apart(archive: &[u8]) -> Parts {
     let manifest: Value = serde_json::from_slice(manifest).unwrap();
     let rows = manifest["blobs"].as_array().unwrap().iter();
     let sizes = rows.map(|row| row["size"].as_u64().unwrap() as usize);
-    let stored = (sizes.map(|size| rest.split_off(..size).unwrap().to_vec())).collect();
+    let stored = sizes
+        .map(|size| rest.split_off(..size).unwrap().to_vec())
+        .collect();
     Parts { manifest, stored }
 }
 

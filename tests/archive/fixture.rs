@@ -214,8 +214,9 @@ impl Work {
             revisions.push(json!({"revision": 4 + index, "contextKey": key}));
             identities.push(json!({"sourceId": format!("context-of-fixture-{index}"), "key": key}));
         }
-        let uses =
-            (keys.iter()).map(|key| json!({"contextKey": key, "serverId": "wiki", "key": null}));
+        let uses = keys
+            .iter()
+            .map(|key| json!({"contextKey": key, "serverId": "wiki", "key": null}));
         let control = json!({
             "version": 1, "work": {"name": "team", "createdAt": TIME},
             "configurationRevisions": revisions, "operations": [], "idempotency": [],
@@ -441,7 +442,9 @@ pub fn text_of(archive: &Archive, file: &str) -> String {
 
 pub fn names_in(archive: &Archive, dir: &str) -> Vec<String> {
     let entries = archive.list(&path(dir)).unwrap().into_iter();
-    (entries.map(|entry| String::from_utf8(entry.name).unwrap())).collect()
+    entries
+        .map(|entry| String::from_utf8(entry.name).unwrap())
+        .collect()
 }
 
 impl Sandbox {

@@ -44,11 +44,15 @@ fn walk(archive: &Archive, dir: &str) -> Vec<String> {
 
 #[test]
 fn whiteouts_act_on_lower_layers_wherever_they_stand() {
-    let lower = (Layer::new().file("./a/gone", "1").file("a/kept", "2"))
+    let lower = Layer::new()
+        .file("./a/gone", "1")
+        .file("a/kept", "2")
         .file("a/again", "3")
         .file("b/old", "4")
         .file("c/deep/x", "5");
-    let upper = (Layer::new().file("a/.wh.gone", "").file("a/again", "6"))
+    let upper = Layer::new()
+        .file("a/.wh.gone", "")
+        .file("a/again", "6")
         .file("a/.wh.again", "")
         .file("b/new", "7")
         .file("b/.wh..wh..opq", "")
@@ -59,10 +63,14 @@ fn whiteouts_act_on_lower_layers_wherever_they_stand() {
 
 #[test]
 fn a_directory_merges_and_anything_else_replaces() {
-    let lower = (Layer::new().file("merged/a", "1").file("dir/a", "2"))
+    let lower = Layer::new()
+        .file("merged/a", "1")
+        .file("dir/a", "2")
         .file("file", "3")
         .add(b'2', "link", "/etc", b"");
-    let upper = (Layer::new().add(b'5', "merged/", "", b"").file("dir", "4"))
+    let upper = Layer::new()
+        .add(b'5', "merged/", "", b"")
+        .file("dir", "4")
         .file("file/a", "5")
         .file("link/a", "6")
         .add(b'3', "null", "", b"");
@@ -75,7 +83,10 @@ fn a_directory_merges_and_anything_else_replaces() {
 
 #[test]
 fn a_hard_link_keeps_the_file_that_it_was_made_to() {
-    let lower = (Layer::new().file("x", "old").add(b'1', "a", "./x", b"")).add(b'1', "b", "x", b"");
+    let lower = Layer::new()
+        .file("x", "old")
+        .add(b'1', "a", "./x", b"")
+        .add(b'1', "b", "x", b"");
     let archive = stacked([lower, Layer::new().file("x", "new")]);
     assert_eq!(walk(&archive, ROOTFS), ["a=old", "b=old", "x=new"]);
     let stat = |name| archive.stat(&path(format!("{ROOTFS}/{name}"))).unwrap();
@@ -168,10 +179,11 @@ with t.open(\"layer.tar\", \"w\", format=t.{format}_FORMAT) as tar: tar.add(\"t\
 
 #[test]
 fn what_piwork_does_not_look_at_is_no_fault() {
-    let mut layer = (Layer::new().add(b'5', "bin///", "", b"")).file("bin/x", "1");
+    let mut layer = Layer::new().add(b'5', "bin///", "", b"").file("bin/x", "1");
     let records = [("SCHILY.xattr.user.note", &b"two\n9 path=a\n"[..])];
     layer.0.append_pax_extensions(records).unwrap();
-    let layer = (layer.add(b'1', "absolute", "/bin/x", b""))
+    let layer = layer
+        .add(b'1', "absolute", "/bin/x", b"")
         .add(b'1', "winding", "../bin//../bin/./x", b"")
         .add(b'1', "broken", "no\\such", b"");
     let archive = stacked([layer]);

@@ -122,7 +122,9 @@ fn what_was_wrong_at_import_does_not_stop_an_export() {
     work.skills
         .extend([dir("unlisted"), file("unlisted/a", "")]);
     work.private = vec![file("work.sqlite-journal", "")];
-    let parts = (work.parts()).set("/contexts/0/configuration/resources/maxServices", 0);
+    let parts = work
+        .parts()
+        .set("/contexts/0/configuration/resources/maxServices", 0);
     let sandbox = Sandbox::with_archive(parts.bytes());
     edited(&sandbox, "touch agent-private/new $s/review/new");
     let ran = sandbox.workfs(&["export", "w", "b.work"]);

@@ -17,7 +17,9 @@ fn open(archive: Vec<u8>) -> Archive {
 
 fn read(archive: &Archive, file: &str, offset: usize, size: usize) -> Result<Vec<u8>, i32> {
     let ino = archive.stat(&path(file)).unwrap().ino;
-    (archive.read_inode(ino, offset as u64, size)).map_err(|error| Error::from(error).errno())
+    archive
+        .read_inode(ino, offset as u64, size)
+        .map_err(|error| Error::from(error).errno())
 }
 
 #[test]

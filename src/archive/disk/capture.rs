@@ -141,7 +141,10 @@ impl Capture {
         let mut found = vec![Captured::new(scope.start.clone(), start)];
         let list = |dir: &Captured| {
             job.cancel.check()?;
-            let entries = (self.dir.list(&dir.path)).with_context(|| self.shown(&dir.path))?;
+            let entries = self
+                .dir
+                .list(&dir.path)
+                .with_context(|| self.shown(&dir.path))?;
             let mut below = Vec::with_capacity(entries.len());
             for entry in entries {
                 let (path, mut meta) = (dir.path.join(entry.name), entry.meta);
@@ -160,7 +163,9 @@ impl Capture {
         };
         let mut listed = 0;
         while listed < found.len() {
-            let dirs = (found[listed..].par_iter()).filter(|found| found.meta.kind == Kind::Dir);
+            let dirs = found[listed..]
+                .par_iter()
+                .filter(|found| found.meta.kind == Kind::Dir);
             let below: Vec<Vec<Captured>> = dirs.map(list).collect::<Result<_>>()?;
             listed = found.len();
             found.extend(below.into_iter().flatten());
@@ -190,7 +195,9 @@ impl Capture {
         };
         let first: Vec<usize> = self.found.iter().enumerate().map(first_name).collect();
         let mut found = std::mem::take(&mut self.found);
-        let to_read = (found.iter().enumerate())
+        let to_read = found
+            .iter()
+            .enumerate()
             .filter(|(index, found)| first[*index] == *index && found.meta.kind == Kind::File);
         job.begin("reading", to_read.map(|(_, found)| found.meta.size).sum());
         let mut room = MOST_KEPT;
@@ -201,7 +208,10 @@ impl Capture {
             }
         }
         // Short runs, so that one thread is not left with all the large files.
-        (found.par_iter_mut().enumerate().with_max_len(64))
+        found
+            .par_iter_mut()
+            .enumerate()
+            .with_max_len(64)
             .filter(|(index, _)| first[*index] == *index)
             .try_for_each(|(_, found)| {
                 let examined = self.examine(found, is_searched(&found.path), job);
@@ -315,7 +325,9 @@ impl Capture {
     }
 
     pub fn position(&self, path: &RelPath) -> Option<usize> {
-        (self.found.binary_search_by(|found| found.path.cmp(path))).ok()
+        self.found
+            .binary_search_by(|found| found.path.cmp(path))
+            .ok()
     }
 
     /// The regular file at `path`, if there is one.
@@ -331,7 +343,8 @@ impl Capture {
         // '0' is the byte after '/'.
         let [start, end] = [b"/", b"0"].map(|next| {
             let bound = [dir.as_bytes(), next].concat();
-            (self.found).partition_point(|found| found.path.as_bytes() < &bound[..])
+            self.found
+                .partition_point(|found| found.path.as_bytes() < &bound[..])
         });
         start..end
     }
@@ -379,7 +392,9 @@ pub fn link_names(
     for (TreeEntry { path, .. }, inode) in &entries {
         let Some(inode) = inode else { continue };
         let file = files.entry(*inode).or_insert_with(|| path.clone());
-        let order = (was_file(file).cmp(&was_file(path))).then(path.names().cmp(file.names()));
+        let order = was_file(file)
+            .cmp(&was_file(path))
+            .then(path.names().cmp(file.names()));
         if order.is_lt() {
             *file = path.clone();
         }

@@ -65,15 +65,17 @@ impl Restore<'_> {
         let (mut dirs, mut leaves, mut links) = (Vec::new(), Vec::new(), Vec::new());
         let mut first_names = HashMap::new();
         for found in entries {
-            let first =
-                (found.shared_inode()).map(|i| *first_names.entry(i).or_insert(&found.path));
+            let first = found
+                .shared_inode()
+                .map(|i| *first_names.entry(i).or_insert(&found.path));
             match first.filter(|first| **first != found.path) {
                 Some(first) => links.push((found, first)),
                 None if found.meta.kind == Kind::Dir => dirs.push(found),
                 None => leaves.push(found),
             }
         }
-        (self.job).begin("writing", leaves.iter().map(|found| found.meta.size).sum());
+        self.job
+            .begin("writing", leaves.iter().map(|found| found.meta.size).sum());
         let inexact = Mutex::new(InexactTimes::new());
         let compare = |found: &Captured, stat: Stat| {
             let (wanted, got) = (found.meta.mtime_ns, Meta::from(&stat).mtime_ns);
@@ -91,13 +93,16 @@ impl Restore<'_> {
         let runs = leaves
             .chunk_by(are_siblings)
             .flat_map(|run| run.chunks(256));
-        (runs.collect::<Vec<_>>().par_iter().with_max_len(16)).try_for_each(|siblings| {
-            let parent = self.parent(&siblings[0].path)?;
-            for found in *siblings {
-                compare(found, self.make_leaf(&parent, found)?);
-            }
-            Ok::<_, Fault>(())
-        })?;
+        runs.collect::<Vec<_>>()
+            .par_iter()
+            .with_max_len(16)
+            .try_for_each(|siblings| {
+                let parent = self.parent(&siblings[0].path)?;
+                for found in *siblings {
+                    compare(found, self.make_leaf(&parent, found)?);
+                }
+                Ok::<_, Fault>(())
+            })?;
         for (Captured { path, .. }, file) in links {
             let (from, to) = (self.parent(file)?, self.parent(path)?);
             fs::linkat(from, file.name(), to, path.name(), AtFlags::empty())
@@ -118,7 +123,9 @@ impl Restore<'_> {
         self.job.cancel.check()?;
         let parent = path.parent().unwrap_or_default();
         let flags = OFlags::PATH | OFlags::DIRECTORY;
-        (self.into.open_beneath(&parent, flags, Mode::empty())).context(&parent)
+        self.into
+            .open_beneath(&parent, flags, Mode::empty())
+            .context(&parent)
     }
 
     fn make_leaf(&self, parent: &OwnedFd, found: &Captured) -> Result<Stat, Fault> {
@@ -133,7 +140,7 @@ impl Restore<'_> {
             file.write_all(piece).with_context(place)?;
             Ok(self.job.advance(piece.len())?)
         })?;
-        Ok((self.set_attributes(file, &found.meta)).with_context(place)?)
+        Ok(self.set_attributes(file, &found.meta).with_context(place)?)
     }
 
     fn make_symlink(&self, parent: &OwnedFd, found: &Captured) -> rustix::io::Result<Stat> {

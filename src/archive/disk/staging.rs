@@ -70,7 +70,9 @@ impl Staging {
             }
         }
         let mode = if kind == Kind::Dir { 0o700 } else { 0o600 };
-        (staging.handle).set_permissions(fs::Permissions::from_mode(mode))?;
+        staging
+            .handle
+            .set_permissions(fs::Permissions::from_mode(mode))?;
         Ok(staging)
     }
 
@@ -108,7 +110,8 @@ impl Staging {
             _ => {
                 let mut file = tempfile::TempPath::try_from_path(&self.path)?;
                 file.disable_cleanup(true);
-                (file.persist_noclobber(&self.target)).map_err(|failed| failed.error)
+                file.persist_noclobber(&self.target)
+                    .map_err(|failed| failed.error)
             }
         };
         renamed.map_err(|error| match error.raw_os_error() {
@@ -121,7 +124,11 @@ impl Staging {
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        if (self.path.symlink_metadata()).is_ok_and(|there| inode(&there) == self.inode) {
+        if self
+            .path
+            .symlink_metadata()
+            .is_ok_and(|there| inode(&there) == self.inode)
+        {
             // What cannot be removed now is removed by the next run.
             let _ = remove(&self.path);
         }
@@ -192,7 +199,11 @@ fn remove(path: &Path) -> io::Result<()> {
         let handle = tree.open_beneath(&dir, OFlags::RDONLY | OFlags::DIRECTORY, Mode::empty())?;
         rustix::fs::fchmod(handle, Mode::RWXU)?;
         let inside = tree.list(&dir)?.into_iter();
-        dirs.extend((inside.filter(|e| e.meta.kind == Kind::Dir)).map(|e| dir.join(e.name)));
+        dirs.extend(
+            inside
+                .filter(|e| e.meta.kind == Kind::Dir)
+                .map(|e| dir.join(e.name)),
+        );
     }
     fs::remove_dir_all(path)
 }

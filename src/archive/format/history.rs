@@ -116,7 +116,10 @@ fn check_control(manifest: Json<'_>, control: Json<'_>, map: Json<'_>) -> Checke
         let text = |member| operation.get(member).str();
         require!(text("workId") == work, "workId is not this Work's");
         require!(
-            (operation.get("serviceId").as_str()).is_none_or(|id| services.contains(&id)),
+            operation
+                .get("serviceId")
+                .as_str()
+                .is_none_or(|id| services.contains(&id)),
             "serviceId names no service"
         );
         operation_kinds.insert(text("id"), text("kind"));

@@ -23,7 +23,9 @@ pub fn check_config(image: Json<'_>, config: Json<'_>) -> Checked {
         "rootfs.type must be \"layers\""
     );
     let ids = rootfs.get("diff_ids");
-    let wanted = (image.list("layers")).map(|layer| format!("sha256:{}", layer.str()));
+    let wanted = image
+        .list("layers")
+        .map(|layer| format!("sha256:{}", layer.str()));
     require!(
         ids.is_array() && ids.items().map(Json::str).eq(wanted),
         "rootfs.diff_ids differs from the image's layers"
@@ -49,7 +51,9 @@ pub fn check_config(image: Json<'_>, config: Json<'_>) -> Checked {
 /// Why piwork would refuse a Work whose agent runs in the image `key`, if it would.
 pub fn refusal(key: &str, config: Json<'_>) -> Option<String> {
     let labels = config.get("config").get("Labels");
-    let has_labels = (AGENT_LABELS.iter()).all(|(name, value)| labels.get(name).str() == *value);
+    let has_labels = AGENT_LABELS
+        .iter()
+        .all(|(name, value)| labels.get(name).str() == *value);
     (!has_labels).then(|| {
         format!(
             "piwork refuses this archive, since image {key} lacks its agent labels; export the \

@@ -164,7 +164,9 @@ impl Scanner {
         given.link = overrides.long_link.or(given.link);
         let size = given.size.unwrap_or(size);
         limits::IMAGE.check(size)?;
-        let name = (given.sparse_path.take())
+        let name = given
+            .sparse_path
+            .take()
             .or(overrides.long_path)
             .or(given.path.take())
             .unwrap_or_else(|| path_in(header));
@@ -174,7 +176,11 @@ impl Scanner {
 
     fn member(&mut self, header: &Header, name: &[u8], size: u64, given: Pax) -> Checked<Member> {
         let fields = header.as_old();
-        let link = || (given.link).or_else(|| header.link_name_bytes().map(Into::into));
+        let link = || {
+            given
+                .link
+                .or_else(|| header.link_name_bytes().map(Into::into))
+        };
         let sparse = header.as_gnu().filter(|_| fields.linkflag == *b"S");
         let mut kind = match fields.linkflag[0] {
             b'5' => MemberKind::Dir,
@@ -220,7 +226,9 @@ impl Scanner {
             uid: given.uid.unwrap_or(number(&fields.uid)?) as u32,
             gid: given.gid.unwrap_or(number(&fields.gid)?) as u32,
             mode: number(&fields.mode)? as u32 & 0o7777,
-            mtime_ns: (given.mtime_ns).unwrap_or(i128::from(seconds) * 1_000_000_000),
+            mtime_ns: given
+                .mtime_ns
+                .unwrap_or(i128::from(seconds) * 1_000_000_000),
         };
         Ok(Member { path, attrs, kind })
     }
@@ -336,12 +344,17 @@ fn number(field: &[u8]) -> Checked<i64> {
     let number = match field {
         [first @ 0x80..=0xff, rest @ ..] => {
             let signed = i128::from((first << 1) as i8 >> 1);
-            let whole = (rest.iter()).fold(signed, |sum, &byte| sum << 8 | i128::from(byte));
+            let whole = rest
+                .iter()
+                .fold(signed, |sum, &byte| sum << 8 | i128::from(byte));
             whole.try_into().ok()
         }
         _ => match until_nul(field.trim_with(|c| matches!(c, ' ' | '\0'))) {
             [] => Some(0),
-            digits => (digits.to_str().ok()).and_then(|text| i64::from_str_radix(text, 8).ok()),
+            digits => digits
+                .to_str()
+                .ok()
+                .and_then(|text| i64::from_str_radix(text, 8).ok()),
         },
     };
     number.ok_or_else(|| Defect::invalid("has a malformed number in its tar header"))

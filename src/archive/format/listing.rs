@@ -181,13 +181,16 @@ impl Listing {
 
     /// The name that the archive records, which may be too long to show.
     pub fn recorded_name(&self, node: u32) -> &[u8] {
-        (self.long_names.get(&node)).map_or(self.name(node), Vec::as_slice)
+        self.long_names
+            .get(&node)
+            .map_or(self.name(node), Vec::as_slice)
     }
 
     /// The recorded names from the root down to `node`.
     pub fn path(&self, node: u32) -> RelPath {
         let upwards = std::iter::successors(Some(node), |&node| Some(self.node(node).parent));
-        let mut names: Vec<_> = (upwards.take_while(|&node| node != 0))
+        let mut names: Vec<_> = upwards
+            .take_while(|&node| node != 0)
             .map(|node| self.recorded_name(node))
             .collect();
         names.reverse();
@@ -240,5 +243,6 @@ pub fn shown_path(path: &RelPath) -> RelPath {
     {
         return path.clone();
     }
-    (path.names()).fold(RelPath::root(), |dir, name| dir.join(shown_name(name)))
+    path.names()
+        .fold(RelPath::root(), |dir, name| dir.join(shown_name(name)))
 }

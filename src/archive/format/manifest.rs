@@ -19,7 +19,8 @@ impl Header {
 
     /// Reads the header at the start of `bytes`, which may be too few.
     pub fn parse(bytes: &[u8]) -> Checked<Self> {
-        let Some((magic, length)) = (bytes.split_first_chunk::<8>())
+        let Some((magic, length)) = bytes
+            .split_first_chunk::<8>()
             .and_then(|(magic, rest)| Some((magic, rest.first_chunk()?)))
         else {
             return Err(Defect::invalid("not a .work archive: it has no header"));
@@ -145,7 +146,9 @@ impl Manifest {
     /// The blob that the member `name` of `object` names.
     pub fn blob(&self, object: Json<'_>, name: &str, kind: Kinds) -> Checked<u32> {
         let digest = parse_digest(&object.get(name).str());
-        (digest.and_then(|digest| self.rows.resolve(digest, kind))).at(name)
+        digest
+            .and_then(|digest| self.rows.resolve(digest, kind))
+            .at(name)
     }
 
     /// The layers of `image`, lowest first.

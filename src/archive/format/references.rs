@@ -22,7 +22,8 @@ pub fn check(manifest: Json<'_>) -> Checked {
         services: keys(manifest, "services")?,
         images: keys(manifest, "images")?,
         models: keys(bindings, "models").at("bindings")?,
-        artifacts: (manifest.list("piPackageArtifacts"))
+        artifacts: manifest
+            .list("piPackageArtifacts")
             .map(|artifact| (artifact.get("key").str(), artifact.get("name").str()))
             .collect(),
         ..Known::default()
@@ -37,7 +38,9 @@ pub fn check(manifest: Json<'_>) -> Checked {
     distinct(member("services").column("name")).at("services")?;
     each(manifest, "services", |service| {
         each(service, "revisions", |revision| {
-            (known.used_images).extend(find(revision, "imageKey", &known.images)?);
+            known
+                .used_images
+                .extend(find(revision, "imageKey", &known.images)?);
             Ok(())
         })
     })?;
@@ -68,7 +71,8 @@ struct Known<'a> {
 
 impl<'a> Known<'a> {
     fn check_context(&mut self, context: Json<'a>) -> Checked {
-        (self.used_images).extend(find(context, "imageKey", &self.images)?);
+        self.used_images
+            .extend(find(context, "imageKey", &self.images)?);
         let configuration = context.get("configuration");
         self.check_configuration(context.get("key").str(), configuration)
             .at("configuration")?;
@@ -90,7 +94,8 @@ impl<'a> Known<'a> {
     }
 
     fn check_configuration(&mut self, context: Cow<'a, str>, configuration: Json<'a>) -> Checked {
-        (self.used_models).extend(find(configuration, "modelBindingKey", &self.models)?);
+        self.used_models
+            .extend(find(configuration, "modelBindingKey", &self.models)?);
         let resources = configuration.get("resources");
         for (part, whole) in [
             ("agentCpuMillis", "cpuMillis"),
@@ -105,7 +110,8 @@ impl<'a> Known<'a> {
             let id = server.get("serverId").str();
             for secret in server.list("secretRefs") {
                 let (binding, key) = (secret.get("bindingKey").str(), secret.get("key").str());
-                (self.used_secrets).insert([binding, context.clone(), id.clone(), key]);
+                self.used_secrets
+                    .insert([binding, context.clone(), id.clone(), key]);
             }
             Ok(())
         })
@@ -123,7 +129,9 @@ fn check_artifact(artifact: Json<'_>) -> Checked {
     );
     for kind in RESOURCE_KINDS {
         let in_utf16 = |path: Json<'_>| path.str().encode_utf16().collect::<Vec<_>>();
-        (ascending(inventory.list(kind).map(in_utf16)).at(kind)).at("resourceInventory")?;
+        ascending(inventory.list(kind).map(in_utf16))
+            .at(kind)
+            .at("resourceInventory")?;
         require!(
             counts.get(kind).int() == inventory.list(kind).count() as i64,
             "resourceCounts.{kind} is not the length of its list"
@@ -159,7 +167,7 @@ fn check_volumes(volumes: Json<'_>, services: &Keys<'_>) -> Checked {
     );
     for (index, volume) in volumes.items().enumerate() {
         let users = || volume.list("serviceRefKeys").map(Json::str);
-        (ascending(users()).at("serviceRefKeys")).at_index(index)?;
+        ascending(users()).at("serviceRefKeys").at_index(index)?;
         for key in users() {
             require!(
                 index == 1,
@@ -172,9 +180,11 @@ fn check_volumes(volumes: Json<'_>, services: &Keys<'_>) -> Checked {
 }
 
 fn check_reservations(reservations: Json<'_>, services: &Keys<'_>) -> Checked {
-    let wanted = (services.iter()).map(|key| ("service".into(), key.clone()));
+    let wanted = services.iter().map(|key| ("service".into(), key.clone()));
     let wanted = std::iter::once(("agent".into(), "agentd".into())).chain(wanted);
-    let found = (reservations.column("subjectKind")).zip(reservations.column("subjectKey"));
+    let found = reservations
+        .column("subjectKind")
+        .zip(reservations.column("subjectKey"));
     require!(
         found.eq(wanted),
         "must be one row for the agent agentd, then one for each service in order"
@@ -231,7 +241,9 @@ pub fn each<'a>(
     mut check: impl FnMut(Json<'a>) -> Checked,
 ) -> Checked {
     let mut items = object.list(name).enumerate();
-    (items.try_for_each(|(index, item)| check(item).at_index(index))).at(name)
+    items
+        .try_for_each(|(index, item)| check(item).at_index(index))
+        .at(name)
 }
 
 /// Requires strictly ascending order, which also rules out repeats.

@@ -238,7 +238,9 @@ fn is_c_string(text: &str, longest: usize) -> bool {
 
 fn is_clean_path(text: &str) -> bool {
     text.strip_prefix('/').is_some_and(|names| {
-        (names.split_terminator('/')).all(|name| RelPath::is_valid_name(name.as_bytes()))
+        names
+            .split_terminator('/')
+            .all(|name| RelPath::is_valid_name(name.as_bytes()))
     })
 }
 

@@ -55,7 +55,9 @@ fn parse_with(bytes: &[u8], resolve: &mut Resolve<'_>) -> Checked<(Listing, Opti
             "version" => version = parser.value()?.as_int(),
             _ => {
                 parser.value()?;
-                (reader.finding).get_or_insert_with(|| unknown_member().at(name));
+                reader
+                    .finding
+                    .get_or_insert_with(|| unknown_member().at(name));
             }
         }
         Ok(())
@@ -244,14 +246,18 @@ fn parse_target(parser: &mut Parser<'_>, target: &mut Vec<u8>) -> Checked {
 
 /// The decoder refuses stray bits and missing padding, so the text is the only one for its bytes.
 fn decode(text: &str, out: &mut Vec<u8>) -> Checked {
-    (BASE64.decode_append(text, out)).map_err(|_| Defect::invalid("is not canonical base64"))
+    BASE64
+        .decode_append(text, out)
+        .map_err(|_| Defect::invalid("is not canonical base64"))
 }
 
 fn parse_time(text: &str) -> Checked<i128> {
     let digits = text.strip_prefix('-').unwrap_or(text);
     let plain =
         text.len() <= 32 && (digits == "0" || digits.starts_with(|c| matches!(c, '1'..='9')));
-    (text.parse().ok().filter(|_| plain))
+    text.parse()
+        .ok()
+        .filter(|_| plain)
         .ok_or_else(|| Defect::invalid("must be a whole number of at most 32 characters"))
 }
 

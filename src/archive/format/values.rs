@@ -39,7 +39,8 @@ fn is_lower_or_digit(byte: &u8) -> bool {
 }
 
 fn is_made_of(text: &str, class: fn(&u8) -> bool, extra: &[u8]) -> bool {
-    (text.bytes()).all(|byte| class(&byte) || extra.contains(&byte))
+    text.bytes()
+        .all(|byte| class(&byte) || extra.contains(&byte))
 }
 
 /// One character of `class`, then any number of those or of `extra`.
@@ -85,7 +86,11 @@ fn is_tool(text: &str) -> bool {
 fn after_template<'a>(text: &'a str, template: &str) -> Option<&'a str> {
     let (start, rest) = text.split_at_checked(template.len())?;
     let fits = |(byte, wanted): (u8, u8)| byte == wanted || wanted == b'0' && byte.is_ascii_digit();
-    (start.bytes().zip(template.bytes()).all(fits)).then_some(rest)
+    start
+        .bytes()
+        .zip(template.bytes())
+        .all(fits)
+        .then_some(rest)
 }
 
 fn is_time(text: &str) -> bool {
@@ -98,9 +103,11 @@ fn is_utc_time(text: &str) -> bool {
     };
     let whole = &text[..text.len() - rest.len()];
     let is_fraction = |text: &str| {
-        (text.strip_prefix('.')).is_some_and(|digits| is_word(digits, u8::is_ascii_digit, b""))
+        text.strip_prefix('.')
+            .is_some_and(|digits| is_word(digits, u8::is_ascii_digit, b""))
     };
-    (rest.strip_suffix('Z')).is_some_and(|rest| rest.is_empty() || is_fraction(rest))
+    rest.strip_suffix('Z')
+        .is_some_and(|rest| rest.is_empty() || is_fraction(rest))
         && !whole.ends_with("60")
         && whole.parse::<jiff::civil::DateTime>().is_ok()
 }

@@ -97,7 +97,8 @@ impl Archive {
             let layers = manifest.layers(image)?;
             let headers = layers.iter().map(|layer| tar_headers[layer]);
             let sizes = layers.iter().map(|&layer| manifest.row(layer).size);
-            (limits::TAR_HEADERS.check_sum(headers))
+            limits::TAR_HEADERS
+                .check_sum(headers)
                 .and(limits::IMAGE.check_sum(sizes))
                 .within(|| format!("image {}", image.get("key").str()))?;
         }

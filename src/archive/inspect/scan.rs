@@ -40,7 +40,12 @@ pub fn scan<T: Send>(
 ) -> Result<(T, Result<Scanned, Stop>), Fault> {
     job.begin("checking", blobs.manifest.file_size());
     let pass = Pass {
-        checksums: (blobs.manifest.rows.iter().map(|_| AtomicU64::new(0))).collect(),
+        checksums: blobs
+            .manifest
+            .rows
+            .iter()
+            .map(|_| AtomicU64::new(0))
+            .collect(),
         blobs,
         job,
         cursor: Mutex::default(),
@@ -71,7 +76,11 @@ pub fn scan<T: Send>(
         None => Ok(Scanned {
             digest: pass.cursor.into_inner().hasher.finish(),
             tar_headers: pass.tar_headers.into_inner(),
-            checksums: (pass.checksums.into_iter().map(AtomicU64::into_inner)).collect(),
+            checksums: pass
+                .checksums
+                .into_iter()
+                .map(AtomicU64::into_inner)
+                .collect(),
         }),
     };
     Ok((other?, scanned))
@@ -143,7 +152,8 @@ impl Pass<'_> {
             let stored;
             (stored, batch) = batch.split_at(row.stored as usize);
             let mut check = BlobCheck::new(row, self.blobs);
-            (check.feed(stored, self.job))
+            check
+                .feed(stored, self.job)
                 .and_then(|()| self.finish(blob, check))
                 .map_err(|fault| (Some(blob), fault))?;
         }
@@ -206,7 +216,10 @@ impl BlobCheck {
             decoder: Decoder::new(row),
             checksum: blobs.new_checksum(),
             decoded: 0,
-            tar: (row.kinds.has(Kinds::IMAGE_LAYER)).then(|| Ok(Box::default())),
+            tar: row
+                .kinds
+                .has(Kinds::IMAGE_LAYER)
+                .then(|| Ok(Box::default())),
         }
     }
 

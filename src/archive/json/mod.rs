@@ -116,7 +116,10 @@ impl<'a> Json<'a> {
     /// A copy that can be changed.
     pub fn to_value(self) -> Value {
         match self.0.as_bytes()[0] {
-            b'{' => (self.members().map(|(name, value)| (name, value.to_value()))).collect(),
+            b'{' => self
+                .members()
+                .map(|(name, value)| (name, value.to_value()))
+                .collect(),
             b'[' => self.items().map(Self::to_value).collect(),
             b'"' => self.str().into(),
             _ => match self.as_int() {

@@ -187,7 +187,9 @@ impl<'a> Parser<'a> {
         if self.at != end || digits.len() > 16 {
             return Ok(None);
         }
-        let size = (digits.iter()).fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
+        let size = digits
+            .iter()
+            .fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
         Ok((size <= MAX_INTEGER).then_some(if negative { -size } else { size }))
     }
 

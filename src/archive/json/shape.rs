@@ -99,7 +99,10 @@ fn check_object(object: Json<'_>, members: &[(&str, Shape)]) -> Checked {
     let mut present = vec![false; members.len()];
     for (name, value) in object.members() {
         let known = |(known, _): &(&str, Shape)| known.trim_end_matches('?') == name;
-        let index = (members.iter().position(known)).ok_or_else(|| unknown_member().at(&name))?;
+        let index = members
+            .iter()
+            .position(known)
+            .ok_or_else(|| unknown_member().at(&name))?;
         members[index].1.check(value).at(&name)?;
         present[index] = true;
     }

@@ -47,7 +47,10 @@ impl Blobs {
     /// Reads the header and the manifest.
     pub fn open(path: &Path) -> Result<Arc<Self>, Fault> {
         // Opening a FIFO must not wait for a writer.
-        let file = (File::options().read(true).custom_flags(libc::O_NONBLOCK)).open(path)?;
+        let file = File::options()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)?;
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Err(Error::invalid("not a regular file; give a .work file").into());
@@ -106,7 +109,10 @@ impl Blobs {
     }
 
     pub fn row(&self, blob: u32) -> &BlobRow {
-        (self.manifest.rows.get(blob as usize)).unwrap_or(&self.manifest_row)
+        self.manifest
+            .rows
+            .get(blob as usize)
+            .unwrap_or(&self.manifest_row)
     }
 
     /// The blobs found damaged so far.
@@ -205,14 +211,20 @@ impl Blobs {
         let end = range.end.next_multiple_of(CHUNK).min(row.size);
         let chunks = read_range(&self.file, row.offset + start..row.offset + end).within(|| row)?;
         let known = &sums[(start / CHUNK) as usize..];
-        if (self.checksums(&chunks).zip(known)).any(|(now, then)| now != *then) {
+        if self
+            .checksums(&chunks)
+            .zip(known)
+            .any(|(now, then)| now != *then)
+        {
             return Err(changed(row));
         }
         Ok(cut(chunks, range.start - start..range.end - start))
     }
 
     fn checksums(&self, chunks: &[u8]) -> impl Iterator<Item = u64> {
-        (chunks.chunks(CHUNK as usize)).map(|chunk| xxh3_64_with_seed(chunk, self.seed))
+        chunks
+            .chunks(CHUNK as usize)
+            .map(|chunk| xxh3_64_with_seed(chunk, self.seed))
     }
 
     /// Checks the digest of a blob that is not small, unless that is done already.

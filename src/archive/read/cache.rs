@@ -46,7 +46,8 @@ impl Spill {
     }
 
     pub fn append(&mut self, piece: &[u8]) -> Result<()> {
-        (self.file.write_all_at(piece, self.length))
+        self.file
+            .write_all_at(piece, self.length)
             .context("cannot decode a blob into the cache directory")?;
         self.length += piece.len() as u64;
         Ok(())

@@ -103,9 +103,10 @@ impl Archive {
                 let range = within(0..text.len() as u64);
                 Ok(text[range.start as usize..range.end as usize].to_vec())
             }
-            Bytes::Blob(blob, whole) => {
-                (self.blobs.read(blob, within(whole))).map_err(|fault| self.logged(at, fault))
-            }
+            Bytes::Blob(blob, whole) => self
+                .blobs
+                .read(blob, within(whole))
+                .map_err(|fault| self.logged(at, fault)),
         }
     }
 
@@ -189,7 +190,9 @@ impl Archive {
     fn enter(&self, dir: u64) -> io::Result<At<'_>> {
         let at = self.locate(dir)?;
         if let Some(image) = self.image(at) {
-            (image.stack(&self.blobs)).map_err(|fault| self.logged(at, fault))?;
+            image
+                .stack(&self.blobs)
+                .map_err(|fault| self.logged(at, fault))?;
         }
         match at.body() {
             Body::Dir(_) => Ok(at),
@@ -317,7 +320,7 @@ impl ExactSizeIterator for Children<'_> {}
 
 impl Tree for Archive {
     fn stat(&self, path: &RelPath) -> io::Result<Meta> {
-        (path.names()).try_fold(self.meta(Self::ROOT)?, |dir, name| {
+        path.names().try_fold(self.meta(Self::ROOT)?, |dir, name| {
             self.lookup(dir.ino, name)
         })
     }

@@ -84,7 +84,8 @@ impl Layout<'_> {
         }
 
         let contexts = self.add(&root, CONTEXTS_DIR, Item::Dir)?;
-        let artifacts = (manifest.list("piPackageArtifacts"))
+        let artifacts = manifest
+            .list("piPackageArtifacts")
             .map(|artifact| {
                 let tree = self.manifest.blob(artifact, "treeDigest", Kinds::TREE);
                 Ok((artifact.get("key").str().into_owned(), tree?))
@@ -112,7 +113,8 @@ impl Layout<'_> {
             (IDENTITY_MAP_FILE, "sourceIdentityMap", Kinds::IDENTITY_MAP),
         ] {
             let blob = self.manifest.blob(manifest.get("history"), member, kind);
-            (self.items).push((root.join(file), Item::Blob(blob.at("history")?)));
+            self.items
+                .push((root.join(file), Item::Blob(blob.at("history")?)));
         }
         Ok(())
     }
@@ -158,7 +160,8 @@ impl Layout<'_> {
         let revisions = self.add(&dir, "revisions", Item::Dir)?;
         each(service, "revisions", |revision| {
             let name = format!("{}.json", revision.get("revision").int());
-            (self.add(&revisions, &name, self.text(revision, None))).map(drop)
+            self.add(&revisions, &name, self.text(revision, None))
+                .map(drop)
         })
     }
 

@@ -23,7 +23,9 @@ impl Archive {
     pub(in crate::archive) fn report(&self) -> &StructureReport {
         self.report.get_or_init(|| {
             let mut report = StructureReport::default();
-            (report.faults).extend(self.minor_defects.iter().cloned().map(Fault::from));
+            report
+                .faults
+                .extend(self.minor_defects.iter().cloned().map(Fault::from));
             // The checks below rely on the manifest's fields.
             if self.manifest().finding.is_none() {
                 let outcomes = [
@@ -32,7 +34,9 @@ impl Archive {
                     self.check_closure(),
                     self.check_packages(),
                 ];
-                (report.faults).extend(outcomes.into_iter().filter_map(Result::err));
+                report
+                    .faults
+                    .extend(outcomes.into_iter().filter_map(Result::err));
             }
             report
         })
@@ -56,8 +60,7 @@ impl Archive {
 
     fn check_images(&self, notes: &mut Vec<String>) -> Result<(), Fault> {
         let manifest = self.manifest();
-        let agent_images: HashSet<_> =
-            (manifest.json().get("contexts").column("imageKey")).collect();
+        let agent_images: HashSet<_> = manifest.json().get("contexts").column("imageKey").collect();
         // Many images may share one large config, which is then read once.
         let mut checked = HashSet::new();
         for row in manifest.json().list("images") {
@@ -94,7 +97,9 @@ impl Archive {
         }
         for (_, item) in &self.places {
             if let Item::Rootfs(layers) = item {
-                (layers.iter()).for_each(|&layer| mark(layer, Kinds::IMAGE_LAYER));
+                layers
+                    .iter()
+                    .for_each(|&layer| mark(layer, Kinds::IMAGE_LAYER));
             }
         }
         for (&blob, tree) in &self.trees {

@@ -72,7 +72,8 @@ impl Archive {
     pub fn summary(&self) -> Summary {
         let manifest = self.manifest().json();
         let count = |name| manifest.list(name).count();
-        let mut packages: Vec<_> = (manifest.list("piPackageArtifacts"))
+        let mut packages: Vec<_> = manifest
+            .list("piPackageArtifacts")
             .map(|artifact| Package {
                 name: artifact.get("name").str().into(),
                 version: artifact.get("version").as_str().map(Into::into),
@@ -124,7 +125,8 @@ impl Archive {
             };
             Some(defect.within(|| self.layout.path(part.anchor)).into())
         });
-        (faults.chain(in_images))
+        faults
+            .chain(in_images)
             .map(|fault| Error::from(fault).to_string())
             .collect()
     }

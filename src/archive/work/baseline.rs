@@ -70,7 +70,8 @@ impl Baseline {
         // Names that were shortened on disk may sort otherwise at their full length.
         entries.sort_by(|(a, _), (b, _)| a.path.cmp(&b.path));
         link_names(entries, |path| {
-            (self.recorded(&shown_path(path))).is_some_and(|entry| entry.link.is_none())
+            self.recorded(&shown_path(path))
+                .is_some_and(|entry| entry.link.is_none())
         })
     }
 

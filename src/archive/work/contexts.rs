@@ -71,7 +71,8 @@ impl<'a> Edits<'a> {
                 return Err(Error::invalid(message));
             }
             let was = Digest::from_hex(text(&row["agentsBlob"])).filter(|_| !context.editable);
-            (self.replaced).extend(was.map(|digest| (agents.path.clone(), digest)));
+            self.replaced
+                .extend(was.map(|digest| (agents.path.clone(), digest)));
             row["agentsBlob"] = json!(agents.meta.digest);
         }
 
@@ -211,10 +212,10 @@ pub fn parse_configuration(bytes: &[u8]) -> Checked<Value> {
 fn rebind(head: &mut Value) {
     let contexts = head["contexts"].clone();
     let keep = |list: &mut Value, used: Vec<&Value>| {
-        *list = (items(list)
+        *list = items(list)
             .filter(|row| used.contains(&&row["key"]))
-            .cloned())
-        .collect();
+            .cloned()
+            .collect();
     };
     let models = items(&contexts).map(|context| &context["configuration"]["modelBindingKey"]);
     keep(&mut head["bindings"]["models"], models.collect());
@@ -238,6 +239,8 @@ fn rebind(head: &mut Value) {
             }
         }
     }
-    let secrets = (secrets.into_iter()).map(|(key, uses)| json!({"key": key, "uses": uses}));
+    let secrets = secrets
+        .into_iter()
+        .map(|(key, uses)| json!({"key": key, "uses": uses}));
     head["bindings"]["secrets"] = secrets.collect();
 }

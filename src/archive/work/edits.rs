@@ -40,11 +40,11 @@ impl<'a> Edits<'a> {
             work,
             capture,
             rewrite_contexts,
-            claimed: (capture
+            claimed: capture
                 .found
                 .iter()
-                .map(|found| is_bookkeeping(&found.path)))
-            .collect(),
+                .map(|found| is_bookkeeping(&found.path))
+                .collect(),
             head: work.head.clone(),
             pool,
             replaced: Vec::new(),
@@ -168,7 +168,7 @@ impl<'a> Edits<'a> {
     }
 
     pub(super) fn require(&mut self, path: &RelPath, kind: Kind) -> Result<&'a Captured> {
-        (self.claim(path, kind))
+        self.claim(path, kind)
             .ok_or_else(|| not_editable(self.capture.shown(path), "removed or replaced"))
     }
 

@@ -70,11 +70,14 @@ impl Work {
             Err(error) => return Err(error).context(record_path.display()),
         };
         // Deleting a draft's directory discards it.
-        (record.drafts)
+        record
+            .drafts
             .retain(|draft| draft.applied || dir.stat(&context_dir(&draft.context)).is_ok());
 
         let text = dir.read(&RelPath::root().join(MANIFEST_FILE), limits::DOCUMENT.0);
-        let text = (text.ok()).filter(|text| Digest::of(text) == record.origin.manifest_digest);
+        let text = text
+            .ok()
+            .filter(|text| Digest::of(text) == record.origin.manifest_digest);
         let text = text.ok_or_else(|| {
             not_editable(path.join(MANIFEST_FILE).display(), "changed or removed")
         })?;
@@ -113,7 +116,11 @@ impl Work {
     /// The imported contexts, then the drafts from oldest to newest.
     pub fn contexts(&self) -> impl Iterator<Item = KnownContext<'_>> {
         let imported = items(&self.head["contexts"]).map(|row| (row, false));
-        let drafts = (self.record.drafts.iter()).map(|draft| (&draft.context, !draft.applied));
+        let drafts = self
+            .record
+            .drafts
+            .iter()
+            .map(|draft| (&draft.context, !draft.applied));
         imported.chain(drafts).map(|(row, editable)| KnownContext {
             row,
             dir: context_dir(row),
@@ -162,7 +169,9 @@ impl Work {
                 .join(RelPath::new(name).ok()?);
             Some((name, dir, &artifact["treeDigest"]))
         };
-        (items(&context.row["packageBindings"]).filter_map(package)).collect()
+        items(&context.row["packageBindings"])
+            .filter_map(package)
+            .collect()
     }
 
     /// The directory and the recorded digest of each tree.
@@ -230,7 +239,9 @@ fn is_bookkeeping(path: &RelPath) -> bool {
 
 fn context_dir(row: &Value) -> RelPath {
     let name = RelPath::new(layout::context_name(text(&row["key"])));
-    (RelPath::root().join(CONTEXTS_DIR)).join(name.unwrap_or_default())
+    RelPath::root()
+        .join(CONTEXTS_DIR)
+        .join(name.unwrap_or_default())
 }
 
 pub fn text(value: &Value) -> &str {

@@ -129,7 +129,8 @@ pub fn new_id(kind: &str) -> Result<String> {
 pub fn now() -> Result<String> {
     let time = match std::env::var_os("SOURCE_DATE_EPOCH").filter(|value| !value.is_empty()) {
         None => Timestamp::now(),
-        Some(value) => (value.to_str())
+        Some(value) => value
+            .to_str()
             .and_then(|text| {
                 Timestamp::from_second(text.parse::<u64>().ok()?.try_into().ok()?).ok()
             })

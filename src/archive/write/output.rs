@@ -60,7 +60,10 @@ impl Output {
         let mut frames = vec![Frame::new(); blobs.len()];
         if let Some(spool) = &self.spool {
             job.begin("compressing", blobs.iter().map(|blob| blob.row.size).sum());
-            (blobs.par_iter_mut().zip(&mut frames).with_max_len(256))
+            blobs
+                .par_iter_mut()
+                .zip(&mut frames)
+                .with_max_len(256)
                 .try_for_each_init(CCtx::create, |context, (blob, frame)| {
                     spool.compress(context, blob, frame, job)
                 })?;
@@ -142,7 +145,9 @@ impl Spool {
     fn read(&self, frame: &Frame, sink: &mut Sink<'_>) -> Result<(), Fault> {
         for piece in frame {
             let mut bytes = vec![0; (piece.end - piece.start) as usize];
-            (self.file.read_exact_at(&mut bytes, piece.start)).map_err(Error::from)?;
+            self.file
+                .read_exact_at(&mut bytes, piece.start)
+                .map_err(Error::from)?;
             sink(&bytes)?;
         }
         Ok(())

@@ -72,12 +72,15 @@ impl<'a> Pool<'a> {
             _ => None,
         });
         let digest = self.add_bytes(text);
-        (self.trees).insert(digest, (entries.len() as u64, files.collect()));
+        self.trees
+            .insert(digest, (entries.len() as u64, files.collect()));
         digest
     }
 
     pub fn add_capture(&mut self, capture: &'a Capture) {
-        let files = (capture.found.iter())
+        let files = capture
+            .found
+            .iter()
             .filter_map(|found| Some((found.meta.digest?, Source::Disk(capture, found))));
         self.sources.reserve(capture.found.len());
         self.sources.extend(files);
@@ -86,7 +89,8 @@ impl<'a> Pool<'a> {
     pub fn add_archive(&mut self, archive: &'a Archive) {
         let rows = &archive.manifest().rows;
         for (blob, row) in (0..).zip(rows.iter()) {
-            (self.sources).insert(row.digest, Source::Archive(&archive.blobs, blob));
+            self.sources
+                .insert(row.digest, Source::Archive(&archive.blobs, blob));
         }
         for (&blob, tree) in &archive.trees {
             let files = tree.nodes().iter().filter_map(|node| match node.body {

@@ -125,7 +125,9 @@ fn abridged(
 ) -> impl Iterator<Item = String> {
     const MOST_LINES: usize = 50;
     let left_out = lines.len().saturating_sub(MOST_LINES);
-    (lines.take(MOST_LINES)).chain((left_out > 0).then(|| format!("{left_out} {others}")))
+    lines
+        .take(MOST_LINES)
+        .chain((left_out > 0).then(|| format!("{left_out} {others}")))
 }
 
 fn row(out: &mut impl Write, label: &str, value: impl Display) -> io::Result<()> {

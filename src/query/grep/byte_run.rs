@@ -26,9 +26,10 @@ impl ByteRun {
     /// The run that skips the most text, of those that every match of `hir` holds.
     pub fn of(hir: &Hir) -> Option<Self> {
         match hir.kind() {
-            HirKind::Concat(parts) => {
-                (parts.iter().filter_map(Self::of)).max_by(|a, b| a.skip.total_cmp(&b.skip))
-            }
+            HirKind::Concat(parts) => parts
+                .iter()
+                .filter_map(Self::of)
+                .max_by(|a, b| a.skip.total_cmp(&b.skip)),
             HirKind::Repetition(repetition) if repetition.min > 0 => {
                 let HirKind::Class(class) = repetition.sub.kind() else {
                     return Self::of(&repetition.sub);

@@ -55,7 +55,9 @@ impl ByteSet {
     pub fn is_one_letter(&self) -> bool {
         let is_counted = |&byte: &u8| self.contains(byte) && (byte.is_ascii() || !self.has_wide);
         let mut bytes = (0..=u8::MAX).filter(is_counted);
-        (bytes.next()).is_some_and(|first| bytes.all(|other| other.eq_ignore_ascii_case(&first)))
+        bytes
+            .next()
+            .is_some_and(|first| bytes.all(|other| other.eq_ignore_ascii_case(&first)))
     }
 
     /// Roughly what share of the bytes of code and prose are in it.

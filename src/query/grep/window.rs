@@ -45,7 +45,9 @@ impl Window {
             .map(|it| sets(it).take(MAX_LENGTH).collect())
             .collect();
         let frequency = |window: &[ByteSet]| window.iter().map(ByteSet::frequency).product::<f64>();
-        let best = (windows.iter()).min_by(|a, b| frequency(a).total_cmp(&frequency(b)))?;
+        let best = windows
+            .iter()
+            .min_by(|a, b| frequency(a).total_cmp(&frequency(b)))?;
         let is_literal = |part: &[ByteSet]| part.iter().all(ByteSet::is_one_letter);
         let has_literal = windows
             .iter()
@@ -82,7 +84,10 @@ impl Window {
             (u64::from(ends) | wide != 0)
                 .then(|| ends.leading_zeros().min(wide.trailing_zeros() / 8))
         };
-        let found = (steps.iter().enumerate()).find_map(|(index, step)| Some((index, take(step)?)));
+        let found = steps
+            .iter()
+            .enumerate()
+            .find_map(|(index, step)| Some((index, take(step)?)));
         let (index, offset) = found.or_else(|| Some((steps.len(), take(&last)?)))?;
         Some(text.len().min(from + index * STEP + offset as usize))
     }
@@ -113,11 +118,11 @@ fn with_line_ends(hir: &Hir) -> Vec<Place> {
 fn places(hir: &Hir) -> Vec<Place> {
     let mut all: Vec<_> = match hir.kind() {
         HirKind::Empty | HirKind::Look(_) => Vec::new(),
-        HirKind::Literal(literal) => (literal
+        HirKind::Literal(literal) => literal
             .0
             .iter()
-            .map(|&byte| Place::Byte(ByteSet::of_byte(byte))))
-        .collect(),
+            .map(|&byte| Place::Byte(ByteSet::of_byte(byte)))
+            .collect(),
         HirKind::Class(class) => vec![Place::Byte(ByteSet::of_class(class))],
         HirKind::Capture(capture) => places(&capture.sub),
         HirKind::Concat(parts) => parts.iter().flat_map(places).collect(),

@@ -65,9 +65,9 @@ impl View {
     /// The view that has `name`, such as `tasks` or `tags/ops`.
     pub fn named(name: &str, context: &Context<'_>) -> Result<Option<Self>> {
         Ok(match name.split_once('/') {
-            None => {
-                (Self::PLAIN.into_iter()).find_map(|(known, view)| (known == name).then_some(view))
-            }
+            None => Self::PLAIN
+                .into_iter()
+                .find_map(|(known, view)| (known == name).then_some(view)),
             Some(("plans", status)) => Self::PLAN_STATUSES
                 .contains(&status)
                 .then(|| Self::Plans(status.into())),
@@ -94,7 +94,9 @@ impl View {
             Self::Recent => recent(context, notes),
             Self::Skills => skills(context)?,
             Self::Tasks => rows(facts.all_tasks(false)?, context),
-            Self::Tag(tag) => (facts.tag_uses(tag)?.iter())
+            Self::Tag(tag) => facts
+                .tag_uses(tag)?
+                .iter()
                 .map(|(path, line)| context.line(path, *line, title_at(path, context)))
                 .collect(),
             Self::BrokenLinks => rows(facts.broken_links()?, context),

@@ -93,7 +93,8 @@ impl WordTerm<'_> {
             let file = self.snapshot.by_id(owner.entry);
             file.is_some_and(|file| file.languages.intersects(self.languages))
         };
-        (self.shard.owner(doc))
+        self.shard
+            .owner(doc)
             .filter(|owner| self.languages == Languages::ALL || is_in_language(owner))
     }
 }
@@ -111,7 +112,9 @@ impl<'a> Clause<'a> {
             context.cancel.check()?;
             let mut terms = Terms::find(word, phrase.zone, languages, context.snapshot)?;
             // `title:` says itself where its words stand.
-            (terms.0).retain(|term| phrase.zone.is_some() || roles.contains(term.role));
+            terms
+                .0
+                .retain(|term| phrase.zone.is_some() || roles.contains(term.role));
             words.push(terms);
         }
         if words.len() == 1 && phrase.literals.is_empty() {

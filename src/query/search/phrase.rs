@@ -84,7 +84,9 @@ fn bare(text: &str) -> &str {
     let text = text.trim_end_matches(['`', '\'', '’', '.', ',', ';', '?', '!']);
     let inside = |mark: &str| text.strip_prefix(mark)?.strip_suffix(mark);
     // `__init__` is a name.
-    let emphasised = (["***", "**", "*", "~~"].into_iter().find_map(inside))
+    let emphasised = ["***", "**", "*", "~~"]
+        .into_iter()
+        .find_map(inside)
         .or_else(|| inside("_").filter(|inside| !inside.starts_with('_')));
     match emphasised {
         Some(inside) if inside.contains(char::is_alphanumeric) => inside.trim_matches('`'),

@@ -46,7 +46,10 @@ impl Query {
         if let Expr::All(parts) = &self.expr {
             for filter in parts.iter().filter(|part| !part.is_words()) {
                 let found = Matches::of_expr(filter, self.languages, context)?.is_match;
-                (passes.iter_mut().zip(found)).for_each(|(all, one)| *all &= one);
+                passes
+                    .iter_mut()
+                    .zip(found)
+                    .for_each(|(all, one)| *all &= one);
             }
         }
         Ok(passes)

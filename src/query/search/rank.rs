@@ -255,7 +255,9 @@ pub fn rank_with<'a>(
         files.extend(rest.into_iter().filter(&pinned));
     };
     let statistics = Statistics::new(query, matches, sources);
-    let mut files: Vec<_> = (matches.iter().zip(sources))
+    let mut files: Vec<_> = matches
+        .iter()
+        .zip(sources)
         .flat_map(|(matches, context)| score(matches, context, &statistics))
         .collect();
 

@@ -83,7 +83,9 @@ pub fn choose(
         .iter()
         .filter(|found| found.zone == Some(Zone::Heading));
     let headings = asked_headings.flat_map(|found| found.within(file, Zone::Heading));
-    let spots = (passages(&marks, evidence).into_iter().map(Spot::Position))
+    let spots = passages(&marks, evidence)
+        .into_iter()
+        .map(Spot::Position)
         .chain(headings.map(|at| Spot::of_heading(at.position)))
         .chain(
             filter_lines

@@ -122,7 +122,8 @@ impl PrivateVolume<'_> {
         for name in [name.to_owned(), format!("{name}-wal")] {
             if let Some(found) = self.capture.file(&self.dir.join(&name)) {
                 let mut file = File::create(copy.path().join(&name))?;
-                (self.capture).reread(found, &mut |piece| Ok(file.write_all(piece)?))?;
+                self.capture
+                    .reread(found, &mut |piece| Ok(file.write_all(piece)?))?;
             }
         }
         let database = Connection::open(copy.path().join(name))?;
@@ -174,7 +175,11 @@ fn session_files(database: &Connection) -> rusqlite::Result<Vec<String>> {
 }
 
 fn first_flaw(database: &Connection) -> rusqlite::Result<Option<String>> {
-    let first = |sql| (database.query_row(sql, [], |row| row.get::<_, String>(0))).optional();
+    let first = |sql| {
+        database
+            .query_row(sql, [], |row| row.get::<_, String>(0))
+            .optional()
+    };
     if let Some(damage) = first("PRAGMA integrity_check(1)")?.filter(|verdict| verdict != "ok") {
         return Ok(Some(damage));
     }

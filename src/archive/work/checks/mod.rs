@@ -156,7 +156,9 @@ fn context<'a>(head: &'a Value, link: &str) -> &'a Value {
 }
 
 fn keyed<'a>(rows: &'a Value, key: &Value) -> &'a Value {
-    (items(rows).find(|row| row["key"] == *key)).unwrap_or(&Value::Null)
+    items(rows)
+        .find(|row| row["key"] == *key)
+        .unwrap_or(&Value::Null)
 }
 
 fn number(value: &Value) -> u64 {

@@ -74,7 +74,9 @@ impl<'a> Skills<'a> {
 
 impl Skill<'_> {
     fn files(&self) -> impl Iterator<Item = (&RelPath, &Content)> {
-        (self.entries.iter()).map(|entry| (&entry.path, &entry.content))
+        self.entries
+            .iter()
+            .map(|entry| (&entry.path, &entry.content))
     }
 
     fn is_same(&self, other: &Skill<'_>) -> bool {
@@ -82,7 +84,9 @@ impl Skill<'_> {
     }
 
     fn content(&self, wanted: &RelPath) -> Option<&Content> {
-        (self.files().find(|(path, _)| *path == wanted)).map(|(_, content)| content)
+        self.files()
+            .find(|(path, _)| *path == wanted)
+            .map(|(_, content)| content)
     }
 
     fn check_limits(&self, capture: &Capture, dir: &RelPath, shown: &str) -> Result<()> {
@@ -128,8 +132,9 @@ fn check_description(capture: &Capture, file: &RelPath) -> Result<()> {
 /// forgiving reader in `extract` would accept too much.
 fn description(text: &str) -> Result<(), String> {
     let after_fence = text.trim_start_matches('\u{feff}').strip_prefix("---");
-    let (yaml, _) =
-        (after_fence.and_then(|rest| rest.split_once("\n---"))).ok_or("has no front matter")?;
+    let (yaml, _) = after_fence
+        .and_then(|rest| rest.split_once("\n---"))
+        .ok_or("has no front matter")?;
     let (mut depth, mut key, mut keys, mut is_described) = (0, None, HashSet::new(), false);
     for event in Parser::new_from_str(yaml) {
         let (event, _) = event.map_err(|error| format!("has broken front matter ({error})"))?;
@@ -149,7 +154,9 @@ fn description(text: &str) -> Result<(), String> {
             _ => {}
         }
     }
-    (is_described.then_some(())).ok_or_else(|| "has no description".into())
+    is_described
+        .then_some(())
+        .ok_or_else(|| "has no description".into())
 }
 
 /// Whether a YAML scalar is a string with something in it.
