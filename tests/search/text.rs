@@ -52,3 +52,18 @@ fn a_line_of_many_pieces_keeps_its_number_and_columns() {
     assert_eq!(place("grep '^start.*needle.*end$|last'"), "2:1\n3:1\n");
     assert_eq!(sandbox.workfs(&["view", "-C", "w", "skipped"]).ok(), "");
 }
+
+#[test]
+fn a_word_that_fills_a_file_is_found_in_little_memory_or_refused() {
+    let sandbox = Sandbox::new();
+    let line = "a ".repeat(8_000_010);
+    sandbox.write("w/a.txt", format!("{line}end\n"));
+    sandbox.sh("workfs index -C w").ok();
+    let search = |query: &str| {
+        let script = format!("ulimit -d 250000; workfs search -C w '{query}' | cut -d: -f2,3");
+        sandbox.sh(&script)
+    };
+    assert_eq!(search("a").ok(), "1:1\n");
+    assert_eq!(search("\"a end\"").ok(), "1:16000019\n");
+    assert!(search("\"a a\"").fails(2).contains("over 8 million times"));
+}

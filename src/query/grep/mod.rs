@@ -17,8 +17,8 @@ use crate::index::{Coverage, Entry, Shard, Text};
 use crate::{Error, ErrorKind, RelPath, Result, parallel};
 pub(super) use pattern::Pattern;
 
-/// How many pieces of a file that is too large for the index are in memory at once.
-const BATCH: usize = 256;
+/// A batch of text that has no trigrams ends with the piece that reaches this size.
+const BATCH_BYTES: usize = 8 << 20;
 
 /// Fewer pieces than this are not worth waking another thread for.
 const PIECES_PER_TASK: usize = 24;
@@ -34,7 +34,7 @@ enum Where<'a> {
     Stored(&'a Shard, u32),
     Read(Text),
     /// All of a file that is too large for the index, or has a line too long for one piece.
-    Source,
+    WholeFile,
 }
 
 /// The lines that match. Nothing is scanned until they are streamed.
@@ -103,7 +103,7 @@ impl Results<'_> {
                 if is_stored(&run[0]) {
                     scan(run)?;
                 } else {
-                    read_from_source(run[0].file, context, &mut scan)?;
+                    read_whole(run[0].file, context, &mut scan)?;
                 }
             }
         }
@@ -134,7 +134,7 @@ impl Results<'_> {
         Ok(match &candidate.text {
             Where::Stored(shard, doc) => in_text(shard.segment.stored(*doc)?.text()),
             Where::Read(text) => in_text(text.bytes()),
-            Where::Source => unreachable!("such a file is read in pieces first"),
+            Where::WholeFile => unreachable!("such a file is read in pieces first"),
         })
     }
 
@@ -166,22 +166,27 @@ impl Results<'_> {
     }
 }
 
-/// Gives `scan` the pieces of a file that is too large for the index, a batch at a time.
-fn read_from_source(
+/// Gives `scan` all of a file in pieces of whole lines, a batch at a time.
+fn read_whole(
     file: &Entry,
     context: &Context<'_>,
     mut scan: impl FnMut(&[Candidate<'_>]) -> Result<()>,
 ) -> Result<()> {
-    let read = |text: Text| Candidate {
-        file,
-        first_line: text.first_line,
-        text: Where::Read(text),
-    };
-    let mut pieces = context.snapshot.text(file).map(|text| text.map(read));
-    while let batch @ [_, ..] = &pieces.by_ref().take(BATCH).collect::<Result<Vec<_>>>()?[..] {
-        scan(batch)?;
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    for text in context.snapshot.text(file) {
+        let text = text?;
+        bytes += text.bytes().len();
+        batch.push(Candidate {
+            file,
+            first_line: text.first_line,
+            text: Where::Read(text),
+        });
+        if bytes >= BATCH_BYTES {
+            scan(&std::mem::take(&mut batch))?;
+            bytes = 0;
+        }
     }
-    Ok(())
+    scan(&batch)
 }
 
 /// A path that was asked for by name must not give an empty answer for being absent or skipped.
@@ -232,7 +237,7 @@ fn candidates<'a>(pattern: &Pattern, context: &Context<'a>) -> Result<Vec<Candid
         candidates.extend(unfiltered.map(|file| Candidate {
             file,
             first_line: 1,
-            text: Where::Source,
+            text: Where::WholeFile,
         }));
     }
     candidates.sort_by_key(|candidate| (&candidate.file.path, candidate.first_line));

@@ -10,10 +10,17 @@ use crate::index::text::terms::Zone;
 use crate::index::text::{Languages, Term};
 use crate::index::{Owner, Shard, Snapshot};
 use crate::query::Context;
-use crate::{Result, parallel};
+use crate::{Error, ErrorKind, Result, parallel};
 
 /// Fewer files than this are not worth waking another thread for.
 pub const FILES_PER_TASK: usize = 32;
+
+/// So many occurrences of a word in one piece are enough to choose its lines. All of them could take
+/// twenty times the memory of the text.
+const MAX_PER_PIECE: usize = 512;
+
+/// Each occurrence of a phrase's rarest word is in memory while the other words are compared.
+const MAX_PHRASE_STARTS: usize = 8_000_000;
 
 /// The start of one match.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -151,7 +158,11 @@ impl<'a> Clause<'a> {
     /// Its occurrences in the files whose ids are marked, in order.
     pub fn occurrences(&self, wanted: &[bool]) -> Result<Vec<Occurrence>> {
         match &self.found {
-            Found::Word(terms) => terms.occurrences(wanted),
+            Found::Word(terms) => {
+                let mut found = Vec::new();
+                terms.each_occurrence(wanted, MAX_PER_PIECE, |it| found.push(it))?;
+                Ok(in_order(found))
+            }
             Found::Occurrences(all) => Ok(all
                 .iter()
                 .filter(|found| wanted[found.file as usize])
@@ -219,8 +230,13 @@ impl<'a> Terms<'a> {
             .collect())
     }
 
-    fn occurrences(&self, wanted: &[bool]) -> Result<Vec<Occurrence>> {
-        let mut found = Vec::new();
+    /// Visits up to `per_piece` occurrences in each piece of the `wanted` files, in sorted runs.
+    fn each_occurrence(
+        &self,
+        wanted: &[bool],
+        per_piece: usize,
+        mut visit: impl FnMut(Occurrence),
+    ) -> Result<()> {
         for term in &self.0 {
             let owner = |doc| term.owner(doc).filter(|owner| wanted[owner.entry as usize]);
             let (segment, zone) = (&term.shard.segment, term.zone);
@@ -230,18 +246,31 @@ impl<'a> Terms<'a> {
                 } else {
                     0
                 };
-                found.extend(positions.iter().map(|position| Occurrence {
-                    file: owner.entry,
-                    zone,
-                    position: start + position,
-                    role: term.role,
-                }));
+                for position in positions.iter().take(per_piece) {
+                    visit(Occurrence {
+                        file: owner.entry,
+                        zone,
+                        position: start + position,
+                        role: term.role,
+                    });
+                }
             })?;
         }
-        // It is made of sorted runs, which the stable sort merges.
-        found.sort();
-        found.dedup();
-        Ok(found)
+        Ok(())
+    }
+
+    /// Visits where a phrase would start that has this word at `offset`.
+    fn each_start(
+        &self,
+        offset: u32,
+        wanted: &[bool],
+        mut visit: impl FnMut(Occurrence),
+    ) -> Result<()> {
+        self.each_occurrence(wanted, usize::MAX, |found| {
+            if let Some(position) = found.position.checked_sub(offset) {
+                visit(Occurrence { position, ..found });
+            }
+        })
     }
 
     fn documents(&self) -> u64 {
@@ -252,44 +281,55 @@ impl<'a> Terms<'a> {
     }
 }
 
+fn in_order(mut found: Vec<Occurrence>) -> Vec<Occurrence> {
+    // It is made of sorted runs, which the stable sort merges.
+    found.sort();
+    found.dedup();
+    found
+}
+
 /// Where the words follow one another. The rarest goes first, and narrows down the files for the next.
 fn in_sequence(words: &[Terms<'_>], context: &Context<'_>) -> Result<Vec<Occurrence>> {
     let mut rarest_first: Vec<_> = (0_u32..).zip(words).collect();
     rarest_first.sort_by_key(|(_, word)| word.documents());
+    let Some(((offset, rarest), others)) = rarest_first.split_first() else {
+        return Ok(Vec::new());
+    };
     let mut wanted = vec![true; context.snapshot.id_limit()];
-    let mut starts: Option<Vec<Occurrence>> = None;
-    for (offset, word) in rarest_first {
+    let mut starts = Vec::new();
+    rarest.each_start(*offset, &wanted, |start| {
+        if starts.len() <= MAX_PHRASE_STARTS {
+            starts.push(start);
+        }
+    })?;
+    if starts.len() > MAX_PHRASE_STARTS {
+        let millions = MAX_PHRASE_STARTS / 1_000_000;
+        let message = format!(
+            "the rarest word of a phrase occurs over {millions} million times; \
+             add a rarer one to it, or use grep"
+        );
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    let mut starts = in_order(starts);
+    for (offset, word) in others {
         context.cancel.check()?;
-        let as_start = |found: Occurrence| {
-            Some(Occurrence {
-                position: found.position.checked_sub(offset)?,
-                ..found
-            })
-        };
-        let mut implied = word
-            .occurrences(&wanted)?
-            .into_iter()
-            .filter_map(as_start)
-            .peekable();
-        let starts = match &mut starts {
-            Some(starts) => {
-                starts.retain(|start| {
-                    while implied.next_if(|other| other < start).is_some() {}
-                    implied.peek() == Some(start)
-                });
-                starts
-            }
-            none => none.insert(implied.collect()),
-        };
         if starts.is_empty() {
             break;
         }
         wanted.fill(false);
-        starts
-            .iter()
-            .for_each(|start| wanted[start.file as usize] = true);
+        for start in &starts {
+            wanted[start.file as usize] = true;
+        }
+        let mut has_word = vec![false; starts.len()];
+        word.each_start(*offset, &wanted, |start| {
+            if let Ok(index) = starts.binary_search(&start) {
+                has_word[index] = true;
+            }
+        })?;
+        let mut has_word = has_word.into_iter();
+        starts.retain(|_| has_word.next() == Some(true));
     }
-    Ok(starts.unwrap_or_default())
+    Ok(starts)
 }
 
 /// Keeps the occurrences that have the phrase's punctuation.
