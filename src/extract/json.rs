@@ -32,11 +32,20 @@ impl FileFormat for Json {
     }
 
     fn recognizes(&self, path: &RelPath, head: &[u8]) -> bool {
-        has_extension(path, &EXTENSIONS)
-            || (has_extension(path, &["log"]) && head.starts_with(b"{\""))
+        has_extension(path, &EXTENSIONS) || starts_with_object(head)
     }
 
     fn blocks<'a>(&self, piece: &'a [u8]) -> Vec<Block<'a>> {
         Block::document(escapes::unescape(piece))
     }
+}
+
+/// Whether `text` starts with an object that has a key, or a list of such. Rotated logs, backups
+/// and many tools' files are JSON under names that no list could hold.
+fn starts_with_object(text: &[u8]) -> bool {
+    let mut marks = text.iter().filter(|byte| !byte.is_ascii_whitespace());
+    matches!(
+        [marks.next(), marks.next(), marks.next()],
+        [Some(b'{'), Some(b'"'), _] | [Some(b'['), Some(b'{'), Some(b'"')]
+    )
 }

@@ -17,7 +17,7 @@ pub use confidential::{has_private_key, is_confidential_name};
 pub use escapes::{PAD, unpadded};
 pub use facts::{Facts, Section, Task, is_skill, number};
 pub use format::{Block, FactExtractor, FileFormat, Location, Message, Role};
-pub use markdown::{Link, LinkKind, first_paragraph, link_name, tag_name};
+pub use markdown::{FACTS_LEFT_OUT, Link, LinkKind, first_paragraph, link_name, tag_name};
 
 use std::io::{self, Read};
 
@@ -35,11 +35,14 @@ fn formats() -> impl Iterator<Item = &'static dyn FileFormat> {
 
 /// The format of the file at `path`, whose text starts with `head`. `None` if it has no text.
 pub fn format_of(path: &RelPath, head: &[u8]) -> Option<&'static dyn FileFormat> {
-    // A NUL marks a binary file, as it does for ripgrep.
-    if memchr::memchr(0, head).is_some() {
+    let nul = memchr::memchr(0, head);
+    let text = &head[..nul.unwrap_or(head.len())];
+    let format = formats().find(|format| format.recognizes(path, text))?;
+    // A NUL marks a binary file, as it does for ripgrep. But a crash or a paste can leave some in a
+    // note or a log, whose first line is then still text.
+    if nul.is_some() && (format == PLAIN || !text.contains(&b'\n')) {
         return None;
     }
-    let format = formats().find(|format| format.recognizes(path, head))?;
     // Other compressed lines are a data set, and may be of any size.
     (!is_compressed_log(path) || format.as_log().is_some()).then_some(format)
 }

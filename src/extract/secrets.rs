@@ -182,7 +182,7 @@ impl<'a> Screen<'a> {
     /// Takes the next bytes of the file.
     pub fn feed(&mut self, piece: &[u8]) {
         let decoded;
-        let text = match *self.form.get_or_insert_with(|| Form::of(piece)) {
+        let text = match *self.form.get_or_insert_with(|| Form::of(self.path, piece)) {
             _ if self.description.is_some() => return,
             Form::Binary => return,
             Form::Bytes => piece,
@@ -210,13 +210,16 @@ impl<'a> Screen<'a> {
 }
 
 impl Form {
-    fn of(start: &[u8]) -> Self {
+    fn of(path: &RelPath, start: &[u8]) -> Self {
+        let head = &start[..start.len().min(8192)];
         // A database, or its log, stores text as it is.
         let is_sqlite = matches!(start, [0x37, 0x7f, 0x06, 0x82 | 0x83, ..])
             || start.starts_with(b"SQLite format 3\0");
         match Encoding::for_bom(start) {
             Some((encoding, _)) => Self::Marked(encoding),
-            None if !is_sqlite && start[..start.len().min(8192)].contains(&0) => Self::Binary,
+            None if !is_sqlite && head.contains(&0) && super::format_of(path, head).is_none() => {
+                Self::Binary
+            }
             None => Self::Bytes,
         }
     }
@@ -415,6 +418,7 @@ mod tests {
         assert!(screened(".env", &[b"\xef\xbb\xbfA=b"]));
         let token = format!("ghp_{rest}");
         assert!(screened("db", &[b"SQLite format 3\0", token.as_bytes()]));
+        assert!(screened("a.md", &[b"# Note\n\0", token.as_bytes()]));
         assert!(!screened("a.png", &[b"\0", token.as_bytes()]));
     }
 

@@ -140,3 +140,31 @@ fn some_of_the_words_give_a_hint() {
     assert_eq!(hits("jitter"), "");
     assert_eq!(hits("retry -backoff"), "");
 }
+
+#[test]
+fn json_and_markdown_are_known_under_their_other_names() {
+    let json = r#"{"text": "first\nwombat caf\u00e9"}"#;
+    let note = "---\ntags: [ops]\n---\n- [ ] ship\n";
+    let fixture = Fixture::new(&[
+        ("a.ipynb", json),
+        ("b.jsonl.1", json),
+        ("c", &format!("[\n  {json}\n]")),
+        ("d.py", &format!("print({json})")),
+        ("a.MDX", note),
+        ("b.qmd", note),
+        ("c.txt", note),
+    ]);
+    assert_eq!(fixture.found("wombat café"), "a.ipynb b.jsonl.1 c");
+    assert_eq!(fixture.found("tag:ops task:open"), "a.MDX b.qmd");
+}
+
+#[test]
+fn a_nul_does_not_hide_a_note_or_a_log() {
+    let fixture = Fixture::new(&[
+        ("a.md", "# Title\nquoll\0 wombat\n"),
+        ("b.jsonl", "{\"a\":1}\n\0\0\0\0{\"b\":\"wombat\"}\n"),
+        ("c.md", "\0\x05 wombat\n"),
+        ("d.bin", "header\n\0 wombat\n"),
+    ]);
+    assert_eq!(fixture.found("wombat"), "a.md b.jsonl");
+}

@@ -35,7 +35,10 @@ const MAX_WINDOW: usize = 2 * WINDOW;
 /// Facts are read from this much text, and up to this many. They take memory, and rows in the catalog.
 const MAX_TEXT: usize = 32 << 20;
 const MAX_FACTS: usize = 500_000;
-const PAST_LIMIT: &str = "its headings, tasks, tags and links past the first 500,000 or 32 MiB";
+
+/// What a file loses that is past those limits.
+pub const FACTS_LEFT_OUT: &str =
+    "its headings, tasks, tags and links past the first 500,000 or 32 MiB";
 
 /// Without footnotes, `[^1]: word` would define a link to `word`.
 const SYNTAX: Options = Options::ENABLE_TASKLISTS
@@ -119,7 +122,7 @@ fn facts(location: &Location<'_>, text: &str) -> Facts {
     }
     reader.body(&text, body_start);
 
-    let limit = (text.len() > MAX_TEXT || reader.is_full()).then_some(PAST_LIMIT);
+    let limit = (text.len() > MAX_TEXT || reader.is_full()).then_some(FACTS_LEFT_OUT);
     let mut facts = Facts {
         limit,
         ..reader.facts
