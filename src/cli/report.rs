@@ -22,7 +22,7 @@ pub enum Command {
   tasks(path, line, done, text)
   tags(path, tag)
   links(path, line, target, resolved, kind, broken)
-  metadata(path, key, value)
+  metadata(path, key, value, number)
   skipped(path, kind, reason)
   changes(id, time, kind, path, old_path, before_sha256, after_sha256, origin, program, pid, uid, actor, time_ns)
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 
 use super::{Listing, Node, Visit, questions};
-use crate::query::{gaps, search};
+use crate::query::{Notes, search};
 use crate::tree::Kind;
 use crate::{Error, RelPath, Result};
 
@@ -48,8 +48,9 @@ fn find(visit: &Visit<'_>, path: &RelPath) -> Result<(Arc<Results>, RelPath)> {
         // A tree has room for the paths of one source.
         let own = &sources[..1];
         visit.projection.searches.get_or(query.clone(), own, || {
-            let files = search::matching_files(&query, &own[0])?;
-            let gaps = gaps::in_index(own);
+            let mut notes = Notes::default();
+            let files = search::matching_files(&query, &own[0], &mut notes)?;
+            let gaps = notes.gaps;
             Ok(Arc::new(Results { files, gaps }))
         })
     })?;

@@ -5,10 +5,6 @@ use crate::service::REQUESTS;
 use crate::tree::Kind;
 use crate::{RelPath, Result};
 
-/// The first line undoes a real `.gitignore`, which would make rg find nothing inside a result.
-/// The second keeps rg out of the views when it starts above them.
-const IGNORE: &str = "!*\n/*\n";
-
 /// What is at a path below a route's directory. It gets the rest of the path.
 type Lookup = fn(&Visit<'_>, &RelPath) -> Result<Node>;
 
@@ -30,7 +26,7 @@ pub enum Target {
 static ROUTES: &[Route] = &[
     dir("", real::lookup, real::list_root_or_below),
     // Hiding a real file would look like an edit to git.
-    file(".ignore", |visit| real::or_text(visit, IGNORE)),
+    file(".ignore", |visit| real::or_text(visit, &ignore(visit))),
     file("README.md", |visit| {
         real::or_text(visit, include_str!("README.md"))
     }),
@@ -81,6 +77,21 @@ const fn unlisted(route: Route) -> Route {
         is_listed: false,
         ..route
     }
+}
+
+/// The text of `.ignore`. Its first line undoes a real `.gitignore`, which would make rg find nothing
+/// inside a result. The others keep rg out of the views when it starts above them.
+fn ignore(visit: &Visit<'_>) -> String {
+    if visit.engine().source().reserves_indexes() {
+        return "!*\n/*\n".into();
+    }
+    // The real files may be the user's notes, which rg must still find.
+    let is_virtual = |path: &&str| {
+        RelPath::new(path)
+            .is_ok_and(|path| path.names().count() == 1 && real::lookup(visit, &path).is_err())
+    };
+    let names = ROUTES.iter().map(|route| route.path).filter(is_virtual);
+    names.fold("!*\n/.*\n".into(), |text, name| text + "/" + name + "\n")
 }
 
 /// For directories of questions, which are endless. A walk must not meet a file's text twice either.

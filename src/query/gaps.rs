@@ -3,6 +3,7 @@
 use bytesize::ByteSize;
 
 use super::Context;
+use crate::extract::FACTS_LEFT_OUT;
 use crate::index::{MAX_TEXT_BYTES, Snapshot};
 
 /// For an answer that is made from the text of all files.
@@ -19,6 +20,16 @@ pub fn in_index(sources: &[Context<'_>]) -> Vec<String> {
         (count > 0).then(|| format!("{count} over {limit}, which only grep reads"))
     });
     [in_text(sources), oversize].concat()
+}
+
+/// For one that is made from headings, tasks, tags or links.
+pub fn in_facts(sources: &[Context<'_>]) -> Vec<String> {
+    each(sources, |snapshot| {
+        let files = snapshot.files();
+        let cut = files.filter(|file| file.skipped.as_deref() == Some(FACTS_LEFT_OUT));
+        let count = cut.count();
+        (count > 0).then(|| format!("{count} too large for all tasks, tags and links to be read"))
+    })
 }
 
 /// For a `question` with letters that another encoding would write differently.

@@ -143,6 +143,30 @@ fn every_form_of_answer_says_when_it_is_incomplete() {
 }
 
 #[test]
+fn a_result_says_that_it_may_lack_a_file_in_another_encoding() {
+    let fixture = Fixture::new(&[]);
+    fixture.write("a.md", b"the cr\xe8me of it\n");
+    let indexes = Indexes::of(&fixture);
+    assert_eq!(indexes.list("search/crème"), ["# incomplete"]);
+    assert_eq!(indexes.list("search/the"), ["a.md"]);
+}
+
+#[test]
+fn answers_from_facts_say_when_a_file_has_too_many() {
+    let text = "#a ".repeat(500_000) + "\n\n- [ ] late\n";
+    let fixture = Fixture::new(&[("a.md", &text)]);
+    let indexes = Indexes::of(&fixture);
+    for answer in ["views/tasks.txt", "hits/task:open.txt"] {
+        assert!(
+            indexes
+                .read(answer)
+                .starts_with("# incomplete: 1 too large")
+        );
+    }
+    assert_eq!(indexes.read("hits/late.txt"), "/root/a.md:3:7:- [ ] late\n");
+}
+
+#[test]
 fn secrets_in_skipped_files_are_found_at_once_and_at_any_size() {
     let fixture = Fixture::new(&[(".ignore", ".env\n"), (".env", "")]);
     let indexes = Indexes::of(&fixture);

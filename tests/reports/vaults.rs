@@ -1,7 +1,7 @@
 //! Obsidian vaults and projects: their links and tags, and what in them is only a copy.
 
 use crate::Workspace;
-use crate::common::Sandbox;
+use crate::common::{Sandbox, fuse_available};
 
 const LINKS: &str = "SELECT target, resolved FROM links ORDER BY path, line";
 
@@ -104,6 +104,23 @@ fn only_a_workspace_reserves_its_indexes_folder() {
 }
 
 #[test]
+fn a_mount_leaves_a_users_own_indexes_folder_as_it_is() {
+    if !fuse_available() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("notes/indexes/Reading.md", "bettong\n");
+    sandbox.write("notes/indexes/history/Rome.md", "bettong\n");
+    let script =
+        "workfs mount notes; cd notes; echo quoll | tee -a indexes/{Reading,history/Rome}.md
+        rg -l --sort path 'quoll|workfs' .; wc -l < indexes/hits/quoll.txt";
+    assert_eq!(
+        sandbox.sh(script).ok(),
+        "quoll\n./indexes/Reading.md\n./indexes/history/Rome.md\n2\n"
+    );
+}
+
+#[test]
 fn numbers_and_dates_in_front_matter_compare_as_such() {
     let workspace = Workspace::new(&[
         ("a.md", "---\nrating: 7\ndue: 2026-03-14\n---\n"),
@@ -118,6 +135,8 @@ fn numbers_and_dates_in_front_matter_compare_as_such() {
         ("meta.rating:>=7", "ab"),
         ("meta.rating:<7", "c"),
         ("meta.rating:<=1e1", "ac"),
+        ("meta.rating:=7.0", "a"),
+        ("meta.due:=2026-03-14", "ab"),
         ("meta.due:>2026-03-14", "c"),
         ("meta.due:<=2026-03-14", "ab"),
         ("meta.due:>2026-03-14T12:00", "bc"),
@@ -137,4 +156,21 @@ fn numbers_and_dates_in_front_matter_compare_as_such() {
             .fails(1)
             .contains("compares only")
     );
+}
+
+#[test]
+fn a_value_that_cannot_be_compared_makes_the_answer_incomplete() {
+    let workspace = Workspace::new(&[
+        (
+            "a.md",
+            "---\ndue: 2026-03-14 09:30:00 +0100\nsum: 1,5\n---\n",
+        ),
+        ("b.md", "---\ndue: 03/04/2026\n---\n"),
+    ]);
+    let ran = workspace.workfs(&["search", "-l", "meta.due:>2026-01-01"]);
+    assert_eq!(ran.stdout, "agent-workspace/a.md\n");
+    let gap = "incomplete: 1 of the values of meta.due could not be read as a date";
+    assert!(ran.stderr.contains(gap), "{ran:?}");
+    let refusal = workspace.workfs(&["search", "meta.sum:>1"]).fails(1);
+    assert!(refusal.contains("could not be read as a number"));
 }

@@ -39,7 +39,7 @@ impl Indexes {
         } else if REPLACEABLE.contains(&name) {
             exists() || Program::of(pid).is_tree_tool()
         } else if Projection::is_virtual_name(name) {
-            exists() && Program::of(pid).is_tree_tool()
+            exists() && self.may_change(pid)
         } else {
             true
         }

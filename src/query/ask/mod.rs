@@ -17,7 +17,7 @@ use rustc_hash::FxHashSet;
 pub use budget::Selection;
 
 use super::search::{self, Query};
-use super::{Ask, Context, Notes, gaps};
+use super::{Ask, Context, Notes};
 use crate::Result;
 use crate::extract::Role;
 use crate::index::{Entry, Outline, Passages};
@@ -100,12 +100,11 @@ pub(super) fn run<'a>(
     let (mut query, text) = Query::from_question(&question, sources);
     let breadth = MIN_PARTS.max(room / BYTES_PER_PART);
     query.limit = MIN_FILES.max(breadth);
-    notes.gaps.extend(gaps::in_index(sources));
-    notes.gaps.extend(gaps::in_encoding(&text, sources));
+    let matches = search::find_in_all(&query, sources)?;
+    search::note_gaps(&text, &matches, sources, notes);
 
     let meaning = Meaning::compare(&text, &query, sources, breadth, notes)?;
     let mut parts = meaning.as_ref().map_or(Vec::new(), Meaning::best_parts);
-    let matches = search::find_in_all(&query, sources)?;
     let words = Words::find(&query, &matches, sources, &parts)?;
     parts.extend(words.best_parts(breadth));
 

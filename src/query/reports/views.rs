@@ -34,7 +34,7 @@ pub enum View {
     Skipped,
     /// Likely credentials, masked.
     Secrets,
-    /// Pi sessions.
+    /// Session logs.
     Conversations,
     /// The plans that have this status.
     Plans(String),
@@ -105,9 +105,14 @@ impl View {
             Self::Changes => return changes::view(sources, notes),
             Self::Skipped => return Ok(skipped(context)),
         };
-        notes
-            .gaps
-            .extend(gaps::in_text(std::slice::from_ref(context)));
+        let own = &sources[..1];
+        notes.gaps.extend(gaps::in_text(own));
+        if matches!(
+            self,
+            Self::Tasks | Self::Tag(_) | Self::BrokenLinks | Self::Orphans
+        ) {
+            notes.gaps.extend(gaps::in_facts(own));
+        }
         Ok(lines)
     }
 }

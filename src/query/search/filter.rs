@@ -1,20 +1,17 @@
 //! Filters: conditions on a file other than its words.
 
-use std::ops::Bound::{self, Excluded, Included, Unbounded};
-use std::ops::{Range, RangeBounds};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use globset::{GlobBuilder, GlobSet};
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
-use jiff::{Span, Timestamp, ZonedDateTime};
+use jiff::{Span, ZonedDateTime};
 
+use super::comparison::{Condition, moment, split_relation};
 use super::lex::bad;
 use super::roles::Roles;
 use crate::index::Entry;
-use crate::index::text::words::fold;
-use crate::query::Context;
+use crate::query::{Context, gaps};
 use crate::workspace::{Category, DIR_NAME, is_section};
 use crate::{RelPath, Result, extract};
 
@@ -37,47 +34,6 @@ pub enum Filter {
     Role(Roles),
     /// A file that a tool call wrote, by its whole path or the end of that.
     Touched(PathBuf),
-}
-
-/// What a value of the front matter must be.
-pub enum Condition {
-    Any,
-    /// This text, once folded.
-    Text(String),
-    Number((Bound<f64>, Bound<f64>)),
-    /// A date or time that starts within this, in nanoseconds since 1970.
-    Date(Range<i128>),
-}
-
-impl Condition {
-    fn parse(value: &str) -> Self {
-        let (relation, bound) = split_relation(value);
-        let number = extract::number(bound);
-        match (relation, number, moment(bound)) {
-            _ if matches!(value, "" | "*") => Self::Any,
-            (">", Some(number), _) => Self::Number((Excluded(number), Unbounded)),
-            (">=", Some(number), _) => Self::Number((Included(number), Unbounded)),
-            ("<", Some(number), _) => Self::Number((Unbounded, Excluded(number))),
-            ("<=", Some(number), _) => Self::Number((Unbounded, Included(number))),
-            (">", _, Some(moment)) => Self::Date(moment.end..i128::MAX),
-            (">=", _, Some(moment)) => Self::Date(moment.start..i128::MAX),
-            ("<", _, Some(moment)) => Self::Date(i128::MIN..moment.start),
-            ("<=", _, Some(moment)) => Self::Date(i128::MIN..moment.end),
-            _ => Self::Text(fold(value.as_bytes())),
-        }
-    }
-
-    fn holds_for(&self, value: &str) -> bool {
-        match self {
-            Self::Any => true,
-            Self::Text(text) => fold(value.as_bytes()) == *text,
-            Self::Number(range) => extract::number(value).is_some_and(|it| range.contains(&it)),
-            // `20260314` is a number here, although ISO 8601 allows it.
-            Self::Date(range) => {
-                value.contains('-') && moment(value).is_some_and(|it| range.contains(&it.start))
-            }
-        }
-    }
 }
 
 /// A file that passes, with the line that makes it.
@@ -148,7 +104,7 @@ impl Filter {
             Self::LinksTo(path) if find_target(path, context).is_none() => Some(format!(
                 "links-to: finds no single file '{path}'; give its path from the source's root"
             )),
-            Self::Meta(key, Condition::Text(text)) if text.starts_with(['<', '>']) => Some(
+            Self::Meta(key, Condition::Text(text)) if text.starts_with(['<', '>', '=']) => Some(
                 format!("meta.{key}: compares only with a number, or a date such as 2026-01-31"),
             ),
             Self::Agent(_) | Self::Role(_) | Self::Touched(_) => no_sessions(context),
@@ -156,7 +112,11 @@ impl Filter {
         }
     }
 
-    pub fn files(&self, context: &Context<'_>) -> Result<Vec<Passed>> {
+    /// The files that pass. `gaps` gets the reasons why others might too.
+    pub fn files(&self, context: &Context<'_>, gaps: &mut Vec<String>) -> Result<Vec<Passed>> {
+        if matches!(self, Self::Tag(_) | Self::Task { .. } | Self::LinksTo(_)) {
+            gaps.extend(gaps::in_facts(std::slice::from_ref(context)));
+        }
         let (layout, facts) = (context.snapshot.layout(), context.facts);
         let each = |passes: &dyn Fn(&Entry) -> bool| {
             Ok(context
@@ -188,9 +148,18 @@ impl Filter {
             Self::Modified(period) => each(&|file| period.contains(&file.mtime_ns.into())),
             Self::Tag(tag) => Ok(at_lines(facts.tag_uses(tag)?, context)),
             Self::Meta(key, condition) => {
-                let values = facts.metadata_values(key)?.into_iter();
-                let having = values.filter(|(_, value)| condition.holds_for(value));
-                Ok(having.map(|(id, _)| (id, None)).collect())
+                let (mut passed, mut unreadable) = (Vec::new(), 0);
+                for (id, value) in facts.metadata_values(key)? {
+                    match condition.holds_for(&value) {
+                        Some(holds) => passed.extend(holds.then_some((id, None))),
+                        None => unreadable += 1,
+                    }
+                }
+                gaps.extend((unreadable > 0).then(|| {
+                    let form = condition.form();
+                    format!("{unreadable} of the values of meta.{key} could not be read as {form}")
+                }));
+                Ok(passed)
             }
             Self::Agent(agent) => each(&|file| {
                 file.format
@@ -308,24 +277,4 @@ fn period(value: &str) -> Option<Range<i128>> {
         "" | "=" => Some(start..end),
         _ => None,
     }
-}
-
-/// `>=6` gives `>=` and `6`.
-fn split_relation(value: &str) -> (&str, &str) {
-    value.split_at(value.len() - value.trim_start_matches(['<', '>', '=']).len())
-}
-
-/// The nanoseconds that an ISO date or time covers: a whole day, or one. With no offset it is local.
-fn moment(text: &str) -> Option<Range<i128>> {
-    if let Ok(instant) = text.parse::<Timestamp>() {
-        return Some(instant.as_nanosecond()..instant.as_nanosecond() + 1);
-    }
-    let local = text.parse::<DateTime>().ok()?;
-    let start = local.to_zoned_datetime(TimeZone::system()).ok()?;
-    let nanos = |time: &ZonedDateTime| time.timestamp().as_nanosecond();
-    let end = match text.contains(['T', 't', ' ']) {
-        true => nanos(&start) + 1,
-        false => nanos(&start.tomorrow().ok()?),
-    };
-    Some(nanos(&start)..end)
 }

@@ -21,6 +21,8 @@ pub struct Matches<'a> {
     pub filter_lines: FxHashMap<u32, Vec<u32>>,
     /// Remarks on filters that name nothing.
     pub hints: Vec<String>,
+    /// Why filters may have left out files that should pass.
+    pub gaps: Vec<String>,
     languages: QueryLanguages,
 }
 
@@ -43,6 +45,7 @@ impl<'a> Matches<'a> {
             supporting: Vec::new(),
             filter_lines: FxHashMap::default(),
             hints: Vec::new(),
+            gaps: Vec::new(),
             languages,
         };
         matches.is_match = matches.evaluate(expr, true, Roles::ANY, context)?;
@@ -90,7 +93,7 @@ impl<'a> Matches<'a> {
                 }
             }
             Expr::Filter(filter) => {
-                let passed = filter.files(context)?;
+                let passed = filter.files(context, &mut self.gaps)?;
                 if passed.is_empty() {
                     self.hints.extend(filter.hint(context));
                 }

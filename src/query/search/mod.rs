@@ -1,6 +1,7 @@
 //! Ranked search: parse, match, rank, choose lines.
 
 mod clause;
+mod comparison;
 mod filter;
 mod languages;
 mod lex;
@@ -30,14 +31,20 @@ pub(super) use parse::Query;
 pub(super) use rank::{Evidence, Ranking, rank_with, tool_frequency};
 
 /// Every file that `query` matches, in the order of their paths.
-pub fn matching_files(query: &str, context: &Context<'_>) -> Result<Vec<RelPath>> {
+pub fn matching_files(
+    query: &str,
+    context: &Context<'_>,
+    notes: &mut Notes,
+) -> Result<Vec<RelPath>> {
     let search = Search {
         query: query.into(),
         ..Search::default()
     };
-    let query = Query::parse(&search, std::slice::from_ref(context))?;
-    let matches = Matches::find(&query, context)?;
-    let files = matches.ids().filter_map(|id| context.snapshot.by_id(id));
+    let sources = std::slice::from_ref(context);
+    let query = Query::parse(&search, sources)?;
+    let matches = find_in_all(&query, sources)?;
+    note_gaps(&search.query, &matches, sources, notes);
+    let files = matches[0].ids().filter_map(|id| context.snapshot.by_id(id));
     let mut paths: Vec<_> = files.map(|file| file.path.clone()).collect();
     paths.sort_unstable();
     Ok(paths)
@@ -60,8 +67,7 @@ pub(super) fn run<'a>(
     let matches = find_in_all(&query, sources)?;
     let ranking = rank::rank(&query, &matches, sources)?;
 
-    notes.gaps.extend(gaps::in_index(sources));
-    notes.gaps.extend(gaps::in_encoding(&search.query, sources));
+    note_gaps(&search.query, &matches, sources, notes);
     let (shown, total) = (ranking.files.len(), ranking.total);
     if shown < total {
         let way = if search.limit.is_some() {
@@ -91,6 +97,22 @@ pub(super) fn run<'a>(
             .collect(),
         sources,
     })
+}
+
+/// Says why `matches` may lack files that the query `text` asks for.
+pub(super) fn note_gaps(
+    text: &str,
+    matches: &[Matches<'_>],
+    sources: &[Context<'_>],
+    notes: &mut Notes,
+) {
+    notes.gaps.extend(gaps::in_index(sources));
+    notes.gaps.extend(gaps::in_encoding(text, sources));
+    for gap in matches.iter().flat_map(|found| &found.gaps) {
+        if !notes.gaps.contains(gap) {
+            notes.gaps.push(gap.clone());
+        }
+    }
 }
 
 /// For a query that finds nothing: says so if some of its words do.

@@ -60,9 +60,9 @@ pub(super) fn run(statement: &str, context: &Context<'_>, notes: &mut Notes) -> 
         catalog: context.snapshot.catalog_file().clone(),
         journal: journal.as_ref().map(|it| it.path().into()),
     };
-    notes
-        .gaps
-        .extend(gaps::in_text(std::slice::from_ref(context)));
+    let own = std::slice::from_ref(context);
+    notes.gaps.extend(gaps::in_text(own));
+    notes.gaps.extend(gaps::in_facts(own));
 
     let limit = TimeLimit {
         deadline: Instant::now() + DEADLINE,
