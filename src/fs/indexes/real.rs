@@ -62,8 +62,13 @@ impl Core {
         let listing = program.listing();
         if listing != RootListing::Real {
             let mut entries = self.projection.list(&RelPath::root(), cancel)?;
+            let is_users = |name: &[u8]| {
+                self.is_users_folder && self.real(&RelPath::root().join(name)).is_some()
+            };
             entries.retain(|(name, _)| {
-                listing == RootListing::Everything || !ANSWERS.contains(&&name[..])
+                listing == RootListing::Everything
+                    || !ANSWERS.contains(&&name[..])
+                    || is_users(name)
             });
             return Ok(entries);
         }
