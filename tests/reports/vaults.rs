@@ -109,14 +109,14 @@ fn a_mount_leaves_a_users_own_indexes_folder_as_it_is() {
         return;
     }
     let sandbox = Sandbox::new();
-    sandbox.write("notes/indexes/Reading.md", "bettong\n");
+    sandbox.write("notes/indexes/views/Top.md", "bettong\n");
     sandbox.write("notes/indexes/history/Rome.md", "bettong\n");
     let script =
-        "workfs mount notes; cd notes; echo quoll | tee -a indexes/{Reading,history/Rome}.md
+        "workfs mount notes; cd notes; echo quoll | tee -a indexes/{views/Top,history/Rome}.md
         rg -l --sort path 'quoll|workfs' .; wc -l < indexes/hits/quoll.txt";
     assert_eq!(
         sandbox.sh(script).ok(),
-        "quoll\n./indexes/Reading.md\n./indexes/history/Rome.md\n2\n"
+        "quoll\n./indexes/history/Rome.md\n./indexes/views/Top.md\n2\n"
     );
 }
 
