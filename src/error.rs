@@ -28,6 +28,8 @@ pub enum ErrorKind {
     TimedOut,
     /// Nobody waits for the work any more.
     Cancelled,
+    /// A server hung up before it had answered.
+    Disconnected,
     /// Stored data is not what was written.
     Damaged,
     /// The index moved on before a snapshot's catalog could be read. A new snapshot will do.

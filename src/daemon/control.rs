@@ -18,7 +18,7 @@ use super::event::Event;
 use super::request::{Mode, Options};
 use crate::engine::Status;
 use crate::mounts::Mount;
-use crate::service::socket::{self, HUNG_UP, Listener, OTHER_VERSION, Reply, connection_error};
+use crate::service::socket::{self, Listener, OTHER_VERSION, Reply, connection_error};
 use crate::{Error, ErrorKind, Result};
 
 /// How long a daemon gets to describe itself, or to end when it is forced to.
@@ -176,7 +176,7 @@ impl Client {
         if answer
             .as_ref()
             .err()
-            .is_none_or(|error| error.kind() != HUNG_UP)
+            .is_none_or(|error| error.kind() != ErrorKind::Disconnected)
         {
             return answer;
         }

@@ -11,7 +11,6 @@ use super::control::{self, Client};
 use super::launch::launch;
 use super::request::{MountRequest, Options};
 use crate::service::Target;
-use crate::service::socket::HUNG_UP;
 use crate::workspace::INDEXES;
 use crate::{Context, Error, ErrorKind, Result, mounts};
 
@@ -90,7 +89,8 @@ impl Lease {
             launch(&request).inspect_err(|_| drop(request.point.as_ref().map(fs::remove_dir)))?;
         let root = PathBuf::from(started.root);
         let client = mounts::at(&root).and_then(|mount| Client::connect(&mount).ok());
-        let client = client.ok_or_else(|| Error::new(HUNG_UP, "the mount was removed at once"))?;
+        let client = client
+            .ok_or_else(|| Error::new(ErrorKind::Disconnected, "the mount was removed at once"))?;
         Ok(Self {
             root,
             notes: started.notes,
@@ -105,7 +105,7 @@ impl Lease {
 }
 
 fn lost_a_race(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Busy | HUNG_UP)
+    matches!(error.kind(), ErrorKind::Busy | ErrorKind::Disconnected)
 }
 
 /// In place, git finds the repository above a workspace. But nobody can mount on a directory that

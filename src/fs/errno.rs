@@ -14,6 +14,7 @@ impl Error {
             ErrorKind::TooLarge => libc::EFBIG,
             ErrorKind::TimedOut => libc::ETIMEDOUT,
             ErrorKind::Cancelled => libc::EINTR,
+            ErrorKind::Disconnected => libc::ECONNRESET,
             ErrorKind::Damaged => libc::EUCLEAN,
             ErrorKind::Outdated => libc::ESTALE,
             ErrorKind::NotKept => libc::ENODATA,

@@ -104,10 +104,8 @@ fn whole_lines(
             if is_cut || !joined.is_empty() {
                 if joined.len() >= MAX_LINE {
                     let limit = bytesize::ByteSize(MAX_LINE as u64);
-                    return Err(Error::other(format!(
-                        "{} has a line of over {limit}",
-                        file.path
-                    )));
+                    let message = format!("{} has a line of over {limit}", file.path);
+                    return Err(Error::new(ErrorKind::TooLarge, message));
                 }
                 joined.extend_from_slice(stored.text());
                 if is_cut {

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::socket::{self, HUNG_UP};
+use super::socket;
 use super::{Address, Call, Query, Target, through_mount};
 use crate::engine::Activity;
 use crate::render::Outcome;
-use crate::{Request, Result};
+use crate::{ErrorKind, Request, Result};
 
 /// A server that says nothing for this long is taken to be stopped.
 pub(super) const SILENCE: Duration = Duration::from_secs(1);
@@ -32,7 +32,7 @@ pub fn ask(targets: &[Target], request: &Request, out: &mut dyn Write) -> Result
         },
     };
     match answered {
-        Err(error) if error.kind() == HUNG_UP => Ok(None),
+        Err(error) if error.kind() == ErrorKind::Disconnected => Ok(None),
         answered => answered,
     }
 }

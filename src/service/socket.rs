@@ -27,9 +27,6 @@ const HEARTBEAT: u8 = b'h';
 /// Output is sent in frames of at most this size.
 const FRAME_BYTES: usize = 64 << 10;
 
-/// The kind of error that a client gets if the server hangs up before its result.
-pub const HUNG_UP: ErrorKind = ErrorKind::Os(libc::ECONNRESET);
-
 pub const OTHER_VERSION: &str =
     "another version of workfs serves this mount; unmount it and mount it again";
 
@@ -160,7 +157,10 @@ pub fn connection_error(error: io::Error) -> Error {
         io::ErrorKind::WouldBlock => {
             Error::new(ErrorKind::TimedOut, "the mount's daemon does not answer")
         }
-        _ => Error::new(HUNG_UP, "the mount ended before it had answered; try again"),
+        _ => Error::new(
+            ErrorKind::Disconnected,
+            "the mount ended before it had answered; try again",
+        ),
     }
 }
 
