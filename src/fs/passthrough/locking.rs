@@ -63,6 +63,9 @@ impl Core {
         };
         drop(state);
         if !is_slow {
+            if taken.is_ok() && lock.kind != LockType::Unlock {
+                self.expire_size(&handle);
+            }
             return reply.send(taken);
         }
 
@@ -72,6 +75,9 @@ impl Core {
                 true => take(true),
                 false => try_until_released(&handle, || take(false)),
             });
+            if taken.is_ok() {
+                core.expire_size(&handle);
+            }
             // Whoever takes a lock must read what its last holder wrote.
             if taken.is_ok() && has_cache {
                 core.refresh_pages(&handle);
@@ -90,6 +96,15 @@ impl Core {
         }
     }
 
+    /// Has the kernel ask for the size, since whoever takes a lock may seek to the end.
+    ///
+    /// `fuse_change_attributes` ignores an answer that crosses an invalidation, so those for the
+    /// last holder's writes are sent first.
+    fn expire_size(&self, handle: &Handle) {
+        self.catch_up();
+        self.invalidate_attributes(handle.ino);
+    }
+
     fn prepare_lock(
         &self,
         fh: FileHandle,
@@ -97,9 +112,6 @@ impl Core {
         lock: Lock,
     ) -> Result<(Arc<Handle>, Arc<OwnedFd>, Lock)> {
         let handle = self.files.get(fh)?;
-        if lock.kind != LockType::Unlock {
-            self.invalidate_attributes(handle.ino);
-        }
         let mut state = handle.inode.state.lock();
         let (file, lock) = state.locks.prepare(handle.for_locks(), owner, lock)?;
         drop(state);
