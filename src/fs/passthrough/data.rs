@@ -57,7 +57,10 @@ impl Core {
             drop_set_id_bits(&handle.fd)?;
         }
         let write = || io::pwritev2(&handle.fd, &[IoSlice::new(data)], offset, append);
-        self.change_content((!is_writeback).then_some(caller), &handle, write)
+        let written = self.change_content((!is_writeback).then_some(caller), &handle, write)?;
+        let known_size = &mut handle.inode.state.lock().known_size;
+        *known_size = (offset + written as u64).max(*known_size);
+        Ok(written)
     }
 
     pub(super) fn fallocate(

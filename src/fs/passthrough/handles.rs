@@ -56,6 +56,8 @@ pub struct OpenState {
     pub cached_readers: Vec<FileHandle>,
     /// Whether the pages were dropped for a new lock, and nothing has been read since.
     pub is_refreshed_for_lock: bool,
+    /// The size that the kernel last got from a refresh of the pages, or by writing up to there.
+    pub known_size: u64,
     /// Who last showed an intent to write, and the state that was last credited to anyone.
     pub writer: Option<(Writer, Stamp)>,
     /// The real file's device and inode number.

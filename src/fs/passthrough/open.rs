@@ -216,7 +216,7 @@ impl Core {
             flags |= FopenFlags::FOPEN_NOFLUSH;
         }
         if state.backing.is_none() {
-            flags |= self.cache_flags(handle, stat, &mut state);
+            flags |= self.cache_flags(caller, handle, stat, &mut state);
         } else if handle.was_opened_to_append {
             // Left to itself, the kernel would go on appending after `fcntl` has cleared the flag.
             flags |= FopenFlags::FOPEN_DIRECT_IO;

@@ -35,6 +35,7 @@ impl Core {
     /// Decides whether a new handle uses the page cache, and whether the pages there are kept.
     pub(super) fn cache_flags(
         &self,
+        caller: Caller,
         handle: &Handle,
         stat: &Stat,
         state: &mut OpenState,
@@ -58,7 +59,8 @@ impl Core {
         state.cached_readers.push(handle.fh);
         if is_cacheable {
             self.record_cached(handle, stat);
-        } else {
+        } else if !self.is_notifier(caller) {
+            // The notifier reads nothing, and an invalidation could cross a reader's `getattr`.
             if let Some(node) = self.names.lock().get_mut(handle.ino) {
                 node.is_read_while_changing = true;
             }
@@ -136,10 +138,27 @@ impl Core {
         };
         let is_at_rest = self.is_at_rest(&handle.fd, &stat);
         self.invalidate_pages(handle.ino);
-        // `fuse_notify_store` extends the file to the end of what is stored, even if that is empty.
-        self.store(handle.ino, stat.size, &[]);
+        self.extend_to(handle, &stat);
         if is_at_rest {
             self.record_cached(handle, &stat);
+        }
+    }
+
+    /// Stores the file's last byte, since `fuse_notify_store` extends the file to the end of what
+    /// is stored. `fuse_write_update_attr` passes over an empty store.
+    ///
+    /// That byte could overwrite a store to a mapping, so a file that has changed only through the
+    /// mount is left alone.
+    fn extend_to(&self, handle: &Handle, stat: &Stat) {
+        let known = std::mem::replace(&mut handle.inode.state.lock().known_size, stat.size);
+        let is_own = |node: &Node| node.own == stat.stamp();
+        if known == stat.size && self.names.lock().get(handle.ino).is_some_and(is_own) {
+            return;
+        }
+        if let Some(last) = stat.size.checked_sub(1) {
+            read_with(&handle.fd, last, 1, |byte| {
+                byte.is_ok_and(|byte| self.store(handle.ino, last, byte))
+            });
         }
     }
 
