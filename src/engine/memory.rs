@@ -4,9 +4,13 @@
 /// Has large blocks returned to the kernel when they are freed.
 pub fn return_large_blocks() {
     #[cfg(target_env = "gnu")]
-    for setting in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+    // The blocks for the segment of one note stay, since fetching them anew doubles its time.
+    for (setting, bytes) in [
+        (libc::M_MMAP_THRESHOLD, 2 << 20),
+        (libc::M_TRIM_THRESHOLD, 4 << 20),
+    ] {
         // SAFETY: it only sets a number, under the allocator's own lock.
-        unsafe { libc::mallopt(setting, 2 << 20) };
+        unsafe { libc::mallopt(setting, bytes) };
     }
 }
 

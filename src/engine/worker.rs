@@ -209,20 +209,10 @@ impl Worker {
             shared.schedule.state.lock().outcome = None;
             self.index = None;
         }
-        let index = match &mut self.index {
-            Some(index) => index,
-            closed => {
-                backlog.add_all();
-                closed.insert(Index::open(
-                    shared.source.clone(),
-                    shared.mode == Mode::Once,
-                    rebuild,
-                )?)
-            }
-        };
-        #[cfg(test)]
-        super::tests::panic_if_asked(&shared.source);
-        let changed = index.reconcile(Round {
+        if self.index.is_none() {
+            backlog.add_all();
+        }
+        let mut round = Round {
             dirty: &backlog.dirty,
             watch: &mut |dirs| {
                 if let Some(Ok(watcher)) = &shared.watcher {
@@ -232,7 +222,17 @@ impl Worker {
             is_awaited: backlog.demanded,
             progress: &shared.progress,
             cancel: &shared.closing,
-        })?;
+        };
+        let index = match &mut self.index {
+            Some(index) => index,
+            closed => {
+                let (source, for_command) = (shared.source.clone(), shared.mode == Mode::Once);
+                closed.insert(Index::open(source, for_command, rebuild, &mut round)?)
+            }
+        };
+        #[cfg(test)]
+        super::tests::panic_if_asked(&shared.source);
+        let changed = index.reconcile(round)?;
         if let Some(history) = &shared.history {
             // A sweep, a command or a hard link can show changes for which there was no event.
             let is_unreported = |path: &&RelPath| !backlog.dirty.contains_key(*path);

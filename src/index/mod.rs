@@ -19,8 +19,10 @@ mod snapshot;
 mod stamp;
 pub mod text;
 
+use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::thread;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -41,8 +43,8 @@ use text::Segment;
 
 use crate::extract::Facts;
 use crate::source::Source;
-use crate::tree::Kind;
-use crate::{Cancel, Context, RelPath, Result};
+use crate::tree::{Kind, Tree};
+use crate::{Cancel, Context, Error, RelPath, Result};
 
 /// Of a larger file, only the name is indexed.
 pub const MAX_TEXT_BYTES: u64 = 256 << 20;
@@ -71,10 +73,24 @@ pub struct Round<'a> {
     pub cancel: &'a Cancel,
 }
 
+impl Round<'_> {
+    fn scan(&mut self, tree: &dyn Tree, rules: &mut Rules, tops: &[RelPath]) -> Result<Vec<Seen>> {
+        let scan = Scan {
+            tree,
+            rules,
+            watch: self.watch,
+            cancel: self.cancel,
+        };
+        scan.run(tops)
+    }
+}
+
 /// The writer of one source's index. After any error it must be dropped and opened again.
 pub struct Index {
     source: Arc<Source>,
     rules: Rules,
+    /// The whole source as it was listed on opening, until the first round takes it.
+    first_listing: Option<Vec<Seen>>,
     catalog: Catalog,
     current: Snapshot,
     free_ids: Vec<u32>,
@@ -86,29 +102,31 @@ pub struct Index {
 
 impl Index {
     /// Opens the index of `source`, or starts an empty one if it is absent, damaged, outdated or
-    /// to be rebuilt. Its first round must have the root among its dirty paths.
-    pub fn open(source: Arc<Source>, for_command: bool, rebuild: bool) -> Result<Self> {
+    /// to be rebuilt. Meanwhile it lists the whole source, for the `round` that must follow.
+    pub fn open(
+        source: Arc<Source>,
+        for_command: bool,
+        rebuild: bool,
+        round: &mut Round<'_>,
+    ) -> Result<Self> {
         let dir = IndexDir::claim(&source, for_command)?;
-        let kept = (!rebuild).then(|| load(&source, &dir));
-        let kept = kept.and_then(|kept| {
-            kept.inspect_err(|error| log::info!("rebuilding the index: {error}"))
-                .ok()
-        });
-        let (catalog, current) = match kept {
-            Some(kept) => kept,
-            None => {
-                dir.keep_only(|_| false)?;
-                load(&source, &dir)
-                    .with_context(|| format!("cannot write in {}", dir.path().display()))?
-            }
-        };
+        let mut rules = Rules::new(&source);
+        let (loaded, listing) = thread::scope(|scope| {
+            let loading = thread::Builder::new()
+                .spawn_scoped(scope, || load_or_start(&source, &dir, rebuild))?;
+            let listing = round.scan(source.tree(), &mut rules, &[RelPath::root()]);
+            let loaded = loading.join().unwrap_or_else(|panic| resume_unwind(panic));
+            Ok::<_, Error>((loaded?, listing?))
+        })?;
+        let (catalog, current) = loaded;
         let next_id = current.id_limit() as u32;
         let last_segment = current
             .shards()
             .map(|shard| shard.segment.record().id)
             .max();
         Ok(Self {
-            rules: Rules::new(&source),
+            rules,
+            first_listing: Some(listing),
             free_ids: (0..next_id)
                 .filter(|&id| current.by_id(id).is_none())
                 .collect(),
@@ -133,25 +151,29 @@ impl Index {
     }
 
     /// Makes the index agree with the source at the dirty paths. Returns the paths that changed.
-    pub fn reconcile(&mut self, round: Round<'_>) -> Result<Vec<RelPath>> {
+    pub fn reconcile(&mut self, mut round: Round<'_>) -> Result<Vec<RelPath>> {
         let source = self.source.clone();
-        let tops = scan::tops(&self.current, round.dirty.keys());
-        let scan = Scan {
-            tree: source.tree(),
-            rules: &mut self.rules,
-            watch: round.watch,
-            cancel: round.cancel,
+        let (seen, tops) = match self.first_listing.take() {
+            Some(seen) => (seen, vec![RelPath::root()]),
+            None => {
+                let tops = scan::tops(&self.current, round.dirty.keys());
+                (round.scan(source.tree(), &mut self.rules, &tops)?, tops)
+            }
         };
-        let mut seen = scan.run(&tops)?;
-        seen.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-
-        let is_seen = |path: &RelPath| seen.binary_search_by(|seen| seen.path.cmp(path)).is_ok();
-        let known = tops.iter().flat_map(|top| self.current.subtree(top));
-        let mut gone: Vec<_> = known
-            .filter(|entry| !is_seen(&entry.path))
-            .cloned()
+        let mut unseen: FxHashMap<_, _> = tops
+            .iter()
+            .flat_map(|top| self.current.subtree(top))
+            .map(|entry| (&entry.path, entry))
             .collect();
-        let (mut entries, mut jobs) = self.compare(seen, round.dirty);
+        let mut differing: Vec<_> = seen
+            .into_iter()
+            .map(|seen| (unseen.remove(&seen.path), seen))
+            .filter(|(old, seen)| old.is_none_or(|old| !self.is_unchanged(old, seen, round.dirty)))
+            .map(|(old, seen)| (seen, old.cloned()))
+            .collect();
+        differing.sort_unstable_by(|a, b| a.0.path.cmp(&b.0.path));
+        let mut gone: Vec<_> = unseen.into_values().cloned().collect();
+        let (mut entries, mut jobs) = self.compare(differing, round.dirty);
         self.add_other_names(&mut jobs, &entries, &gone);
         if gone.is_empty() && entries.is_empty() && jobs.is_empty() {
             return Ok(Vec::new());
@@ -229,28 +251,28 @@ impl Index {
         Ok(changed)
     }
 
+    /// Whether `seen` is a file that need not be read again.
+    fn is_unchanged(&self, old: &Entry, seen: &Seen, dirty: &FxHashMap<RelPath, bool>) -> bool {
+        seen.is_to_be_read()
+            && old.stamp == stamp::of_source(&seen.meta, self.rules.vault_of(&seen.path))
+            && dirty.get(&seen.path) != Some(&true)
+    }
+
     /// Sorts what was seen into entries that differ and need no reading, and files to read.
     fn compare(
         &mut self,
-        seen: Vec<Seen>,
+        seen: Vec<(Seen, Option<Arc<Entry>>)>,
         dirty: &FxHashMap<RelPath, bool>,
     ) -> (Vec<Entry>, Vec<Job>) {
         let (mut entries, mut jobs) = (Vec::new(), Vec::new());
-        for Seen {
-            path,
-            meta,
-            left_out,
-        } in seen
-        {
-            let old = self.current.entry(&path);
-            let is_read = meta.kind == Kind::File && left_out.is_none();
-            let looks_same =
-                |old: &Arc<Entry>| old.stamp == stamp::of_source(&meta, self.rules.vault_of(&path));
+        for (seen, old) in seen {
+            let is_read = seen.is_to_be_read();
+            let Seen {
+                path,
+                meta,
+                left_out,
+            } = seen;
             let is_written = || dirty.get(&path) == Some(&true);
-            if is_read && old.is_some_and(looks_same) && !is_written() {
-                continue;
-            }
-            let old = old.cloned();
             let mut entry = Entry::bare(
                 path.clone(),
                 meta.kind,
@@ -343,6 +365,21 @@ impl Index {
         self.current.mark_committed();
         Ok(())
     }
+}
+
+fn load_or_start(
+    source: &Arc<Source>,
+    dir: &IndexDir,
+    rebuild: bool,
+) -> Result<(Catalog, Snapshot)> {
+    if !rebuild {
+        match load(source, dir) {
+            Ok(kept) => return Ok(kept),
+            Err(error) => log::info!("rebuilding the index: {error}"),
+        }
+    }
+    dir.keep_only(|_| false)?;
+    load(source, dir).with_context(|| format!("cannot write in {}", dir.path().display()))
 }
 
 fn load(source: &Arc<Source>, dir: &IndexDir) -> Result<(Catalog, Snapshot)> {

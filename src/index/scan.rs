@@ -20,6 +20,13 @@ pub struct Seen {
     pub left_out: Option<(Coverage, String)>,
 }
 
+impl Seen {
+    /// Whether it is a file whose content belongs in the index.
+    pub fn is_to_be_read(&self) -> bool {
+        self.meta.kind == Kind::File && self.left_out.is_none()
+    }
+}
+
 /// Whether a failure means that the path names nothing of its kind any more.
 pub fn is_gone(error: &io::Error) -> bool {
     matches!(

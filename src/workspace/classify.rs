@@ -141,7 +141,7 @@ impl Layout {
         let own = path.below(&self.contract_root);
         let mut rest = own.unwrap_or(path.as_bytes());
         let mut nearest = own;
-        while let Some((dir, below)) = rest.split_once_str("/") {
+        while let Some((dir, below)) = split_first_name(rest) {
             if dir == DIR_NAME.as_bytes() {
                 nearest = Some(below);
             }
@@ -168,7 +168,7 @@ impl Layout {
     /// The top-level directory that holds `path`: of the workspace or, outside it, of the tree.
     pub fn section<'a>(&self, path: &'a RelPath) -> Option<&'a [u8]> {
         let inside = self.inside(path).unwrap_or(path.as_bytes());
-        Some(inside.split_once_str("/")?.0)
+        Some(split_first_name(inside)?.0)
     }
 }
 
@@ -180,8 +180,14 @@ pub fn is_work(tree: &dyn Tree) -> bool {
         .all(has)
 }
 
+/// The first name of `path` and the rest, if it has several.
+fn split_first_name(path: &[u8]) -> Option<(&[u8], &[u8])> {
+    let slash = path.find_byte(b'/')?;
+    Some((&path[..slash], &path[slash + 1..]))
+}
+
 fn role(path: &[u8], name: &[u8]) -> (Category, PathType) {
-    let Some((section, rest)) = path.split_once_str("/") else {
+    let Some((section, rest)) = split_first_name(path) else {
         return match path {
             b"manifest.json" => (Category::Manifest, PathType::Manifest),
             b"README.md" => (Category::Unknown, PathType::Readme),
@@ -213,7 +219,7 @@ fn is_policy(in_system: &[u8]) -> bool {
 }
 
 fn memory_type(in_memory: &[u8], name: &[u8]) -> PathType {
-    match in_memory.split_once_str("/").unwrap_or_default().0 {
+    match split_first_name(in_memory).unwrap_or_default().0 {
         b"project" => match name.strip_suffix(b".md").unwrap_or(name) {
             b"architecture" | b"decisions" | b"preferences" | b"open-questions"
             | b"known-issues" => PathType::ProjectMemory,

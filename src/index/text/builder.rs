@@ -4,10 +4,8 @@
 //! and a trigram none; a counting sort then feeds tantivy's serialiser.
 
 use std::io::Write;
-use std::ops::Range;
 use std::path::Path;
 
-use rustc_hash::FxHashMap;
 use tantivy::directory::{RamDirectory, TerminatingWrite, WritePtr};
 use tantivy::fieldnorm::FieldNormsSerializer;
 use tantivy::index::SegmentComponent;
@@ -15,16 +13,14 @@ use tantivy::postings::InvertedIndexSerializer;
 use tantivy::store::StoreWriter;
 
 use super::bundle::{self, TRIGRAMS, WORDS};
-use super::terms::{self, Zone};
+use super::terms::Zone;
+use super::vocabulary::Vocabulary;
 use super::{Language, Segment, stored, trigrams, words};
 use crate::Result;
 use crate::extract::Block;
 
 /// A heading's words are given positions from its line number times this, so they name the line.
 pub const HEADING_STRIDE: u32 = 512;
-
-/// Words up to this length are remembered with the terms that they gave.
-const SHORT_WORD: usize = 16;
 
 /// A segment under construction.
 pub struct Builder {
@@ -239,14 +235,24 @@ fn write_words(
 
 fn write_trigrams(serializer: &mut InvertedIndexSerializer, found: PerDocument<()>) -> Result<()> {
     let mut field = serializer.new_field(TRIGRAMS, found.items.len() as u64, None)?;
-    let postings = found.invert(trigrams::COUNT);
-    for trigram in 0..trigrams::COUNT as u32 {
-        let docs = postings.of(trigram);
-        if !docs.is_empty() {
-            field.new_term_without_freq(&trigrams::key(trigram))?;
-            docs.iter()
-                .for_each(|&(doc, ())| field.write_doc(doc, 0, &[]));
-            field.close_term()?;
+    let mut write = |trigram, docs: &mut dyn Iterator<Item = u32>| {
+        field.new_term_without_freq(&trigrams::key(trigram))?;
+        docs.for_each(|doc| field.write_doc(doc, 0, &[]));
+        field.close_term()
+    };
+    // For one note, a counter for every trigram would cost more than all the rest.
+    if found.items.len() < trigrams::COUNT / 8 {
+        let mut pairs: Vec<_> = found.keys_with_documents().collect();
+        pairs.sort_unstable();
+        for same in pairs.chunk_by(|a, b| a.0 == b.0) {
+            write(same[0].0, &mut same.iter().map(|&(_, doc)| doc))?;
+        }
+    } else {
+        let postings = found.invert(trigrams::COUNT);
+        for trigram in 0..trigrams::COUNT as u32 {
+            if let docs @ [_, ..] = postings.of(trigram) {
+                write(trigram, &mut docs.iter().map(|&(doc, ())| doc))?;
+            }
         }
     }
     Ok(field.close()?)
@@ -271,7 +277,24 @@ impl<T: Copy + Default> PerDocument<T> {
         self.starts.len() as u32 - 1
     }
 
-    fn invert(mut self, keys: usize) -> PerKey<T> {
+    /// The items of each document, with its number.
+    fn documents(&self) -> impl Iterator<Item = (u32, &[(u32, T)])> {
+        let ends = self
+            .starts
+            .iter()
+            .copied()
+            .skip(1)
+            .chain([self.items.len()]);
+        let ranges = self.starts.iter().zip(ends);
+        (0..).zip(ranges.map(|(&start, end)| &self.items[start..end]))
+    }
+
+    fn keys_with_documents(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.documents()
+            .flat_map(|(doc, items)| items.iter().map(move |&(key, _)| (key, doc)))
+    }
+
+    fn invert(self, keys: usize) -> PerKey<T> {
         // Offset by two, so that filling leaves each key's start where its count began.
         let mut bounds = vec![0; keys + 2];
         for &(key, _) in &self.items {
@@ -283,11 +306,10 @@ impl<T: Copy + Default> PerDocument<T> {
             *bound = total;
         }
         let mut items = vec![(0, T::default()); self.items.len()];
-        self.starts.push(self.items.len());
-        for (doc, range) in self.starts.windows(2).enumerate() {
-            for &(key, value) in &self.items[range[0]..range[1]] {
+        for (doc, in_document) in self.documents() {
+            for &(key, value) in in_document {
                 let next = &mut bounds[key as usize + 1];
-                items[*next as usize] = (doc as u32, value);
+                items[*next as usize] = (doc, value);
                 *next += 1;
             }
         }
@@ -298,136 +320,5 @@ impl<T: Copy + Default> PerDocument<T> {
 impl<T> PerKey<T> {
     fn of(&self, key: u32) -> &[(u32, T)] {
         &self.items[self.bounds[key as usize] as usize..self.bounds[key as usize + 1] as usize]
-    }
-}
-
-/// Numbers the terms of one segment.
-#[derive(Default)]
-struct Vocabulary {
-    /// By folded word, with its [`Zone::marker`] as a last character.
-    terms: FxHashMap<Box<str>, u32>,
-    /// For each marker, short words that have no parts, by their bytes as written.
-    plain_words: [FxHashMap<(u64, u64), u32>; terms::MARKERS],
-    /// The n-grams of words as they are written.
-    grams: [[TermsByWord; Language::COUNT]; terms::MARKERS],
-    surface: String,
-}
-
-type TermsByWord = FxHashMap<Box<[u8]>, Box<[u32]>>;
-
-/// The first `length` bytes of `window` as numbers, which hash and compare without a loop.
-fn short_key(window: &[u8; SHORT_WORD], length: usize) -> (u64, u64) {
-    let bytes = u128::from_le_bytes(*window) << (8 * (SHORT_WORD - length));
-    (bytes as u64, (bytes >> 64) as u64)
-}
-
-impl Vocabulary {
-    fn body_run(
-        &mut self,
-        text: &[u8],
-        run: Range<usize>,
-        marker: u8,
-        position: u32,
-        out: &mut Vec<(u32, u32)>,
-    ) -> u32 {
-        // Nearly every run is one short word that was met before.
-        if let Some(window) = text[run.start..]
-            .first_chunk()
-            .filter(|_| run.len() <= SHORT_WORD)
-            && let Some(&term) =
-                self.plain_words[usize::from(marker)].get(&short_key(window, run.len()))
-        {
-            out.push((term, position));
-            return position + 1;
-        }
-        self.run(&text[run], marker, position, out)
-    }
-
-    fn run(&mut self, run: &[u8], marker: u8, mut position: u32, out: &mut Vec<(u32, u32)>) -> u32 {
-        // Names and digests are too long to be remembered, and need no splitting.
-        if run.iter().all(u8::is_ascii_alphanumeric) {
-            return self.word(run, marker, position, out);
-        }
-        for word in words::split(run) {
-            position = self.word(&run[word], marker, position, out);
-        }
-        position
-    }
-
-    fn word(&mut self, word: &[u8], marker: u8, position: u32, out: &mut Vec<(u32, u32)>) -> u32 {
-        let key = (word.len() <= SHORT_WORD).then(|| {
-            let mut window = [0; SHORT_WORD];
-            window[..word.len()].copy_from_slice(word);
-            short_key(&window, word.len())
-        });
-        if let Some(&term) = key.and_then(|key| self.plain_words[usize::from(marker)].get(&key)) {
-            out.push((term, position));
-        } else {
-            let (term, parts) = (self.term(word, marker), words::camel_parts(word));
-            self.plain_words[usize::from(marker)]
-                .extend(key.filter(|_| parts.is_empty()).map(|key| (key, term)));
-            out.push((term, position));
-            // Parts share the word's position, so `GitHub actions` is the phrase `github actions`.
-            out.extend(
-                parts
-                    .into_iter()
-                    .map(|part| (self.term(part, marker), position)),
-            );
-        }
-        position.saturating_add(1)
-    }
-
-    fn grams(
-        &mut self,
-        word: &[u8],
-        language: Language,
-        marker: u8,
-        position: u32,
-        out: &mut Vec<(u32, u32)>,
-    ) {
-        if let Some(terms) = self.grams[usize::from(marker)][language.number()].get(word) {
-            return out.extend(terms.iter().map(|&term| (term, position)));
-        }
-        let number = |gram| {
-            self.surface = gram;
-            self.number(marker)
-        };
-        let terms: Box<[u32]> = language.grams(word).into_iter().map(number).collect();
-        out.extend(terms.iter().map(|&term| (term, position)));
-        self.grams[usize::from(marker)][language.number()].insert(word.into(), terms);
-    }
-
-    fn term(&mut self, word: &[u8], marker: u8) -> u32 {
-        words::surface_into(word, &mut self.surface);
-        self.number(marker)
-    }
-
-    /// The term for `self.surface` under a marker.
-    fn number(&mut self, marker: u8) -> u32 {
-        self.surface.push(char::from(marker));
-        if let Some(&term) = self.terms.get(self.surface.as_str()) {
-            return term;
-        }
-        let term = self.terms.len() as u32;
-        self.terms.insert(self.surface.as_str().into(), term);
-        term
-    }
-
-    fn into_sorted_keys(self) -> Vec<(Vec<u8>, u32)> {
-        let key = |(word, term): (Box<str>, u32)| {
-            let (surface, marker) = word.split_at(word.len() - 1);
-            (terms::key(surface, marker.as_bytes()[0]), term)
-        };
-        let mut keys: Vec<_> = self.terms.into_iter().map(key).collect();
-        // Comparing the first bytes as a number spares most calls of memcmp.
-        let start = |key: &[u8]| {
-            (0..8).fold(0, |start, at| {
-                start << 8 | u64::from(*key.get(at).unwrap_or(&0))
-            })
-        };
-        keys.sort_by_cached_key(|(key, _)| start(key));
-        keys.chunk_by_mut(|a, b| start(&a.0) == start(&b.0))
-            .for_each(<[_]>::sort_unstable);
-        keys
     }
 }

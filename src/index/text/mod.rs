@@ -10,6 +10,7 @@ pub mod stems;
 mod stored;
 pub mod terms;
 pub mod trigrams;
+mod vocabulary;
 pub mod words;
 
 pub use builder::{Added, Builder, HEADING_STRIDE};
