@@ -2,6 +2,7 @@
 //!
 //! Snippets and grep read this copy, so an answer never mixes an index with newer files.
 
+use std::cell::RefCell;
 use std::io;
 use std::ops::Range;
 
@@ -49,7 +50,10 @@ fn decompress(frame: &[u8]) -> io::Result<Vec<u8>> {
         .ok()
         .flatten();
     let size = size.filter(|&size| size <= crate::index::MAX_TEXT_BYTES);
-    zstd::bulk::decompress(frame, size.ok_or(io::ErrorKind::InvalidData)? as usize)
+    let size = size.ok_or(io::ErrorKind::InvalidData)? as usize;
+    // Making one takes as long as decompressing a small piece.
+    thread_local!(static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default());
+    DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(frame, size))
 }
 
 /// One piece of a file, read back from a segment.

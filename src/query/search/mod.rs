@@ -30,6 +30,9 @@ pub(super) use matches::Matches;
 pub(super) use parse::Query;
 pub(super) use rank::{Evidence, Ranking, rank_with, tool_frequency};
 
+/// The lines of a session log take ten times as long as a note's, since its JSON is parsed again.
+const LOGS_PER_TASK: usize = 3;
+
 /// Every file that `query` matches, in the order of their paths.
 pub fn matching_files(
     query: &str,
@@ -163,7 +166,16 @@ impl<'a> Results<'a> {
         take: impl FnMut(&Ranked<'a>, Vec<Snippet>) -> Result<()>,
     ) -> Result<()> {
         let choose = |ranked: &Ranked<'a>| self.lines(ranked, with_headings);
-        parallel::for_each(self.files(), clause::FILES_PER_TASK, choose, take)
+        let has_logs = self
+            .files()
+            .iter()
+            .any(|it| it.file.format.as_log().is_some());
+        let per_task = if has_logs {
+            LOGS_PER_TASK
+        } else {
+            clause::FILES_PER_TASK
+        };
+        parallel::for_each(self.files(), per_task, choose, take)
     }
 
     fn lines(&self, ranked: &Ranked<'_>, with_headings: bool) -> Result<Vec<Snippet>> {
