@@ -11,8 +11,9 @@ use fuser::{
 };
 
 use super::nodes::Body;
-use super::{Core, Indexes, number};
+use super::{Core, Indexes, kept, number};
 use crate::fs::attributes::{FOREVER, attr, errno, file_type};
+use crate::fs::busy_poll;
 use crate::fs::caller::Caller;
 use crate::{Error, ErrorKind, RelPath, Result};
 
@@ -91,16 +92,24 @@ impl Filesystem for Indexes {
             return reply.error(Errno::EROFS);
         }
         let cached = self.core.nodes.lock().cached(ino);
-        match cached {
-            Some(body) => self
-                .core
-                .reply_opened(body, FopenFlags::FOPEN_KEEP_CACHE, reply),
-            None => self.open_uncached(request, ino, reply),
-        }
+        let Some(body) = cached else {
+            return self.open_uncached(request, ino, reply);
+        };
+        self.core
+            .reply_opened(body, FopenFlags::FOPEN_KEEP_CACHE, reply);
+        busy_poll::until_next_request();
     }
 
     fn opendir(&self, request: &Request, ino: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        self.open_uncached(request, ino, reply);
+        // A directory of the past waits for no round, so it needs no thread of its own.
+        let Some(dir) = self.core.inode(ino).ok().and_then(|inode| inode.kept) else {
+            return self.open_uncached(request, ino, reply);
+        };
+        match kept::body(&dir) {
+            Ok(body) => self.core.reply_opened(body, FopenFlags::empty(), reply),
+            Err(error) => reply.error(logged(&dir.path, error)),
+        }
+        busy_poll::until_next_request();
     }
 
     fn read(
@@ -192,6 +201,7 @@ impl Filesystem for Indexes {
         reply: ReplyEmpty,
     ) {
         self.release(request, ino, handle, flags, None, false, reply);
+        busy_poll::until_next_request();
     }
 }
 
@@ -225,7 +235,8 @@ impl Indexes {
     ) {
         let held = self.core.handles.lock().get(&handle).cloned();
         if let Some(body) = held {
-            return answer(&self.core, Ok(body));
+            answer(&self.core, Ok(body));
+            return busy_poll::until_next_request();
         }
         let (core, caller) = (self.core.clone(), Caller::from(request));
         self.workers.run(request, move |cancel| {
