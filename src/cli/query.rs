@@ -86,7 +86,7 @@ pub enum Command {
         #[command(flatten)]
         source: SourceArg,
     },
-    /// Delete cached indexes, but never the change journal
+    /// Delete cached indexes, but never a history
     #[command(after_help = "Examples:\n  workfs clean\n  workfs clean team.work")]
     Clean {
         /// Only the index of this directory or .work file

@@ -1,4 +1,5 @@
-//! How is an answer written? Each shape of answer has a module here, which knows every [`Format`].
+//! How is an answer written? Each shape of answer has a module here. A [`Format`] that it does
+//! not name is written as text.
 
 mod about;
 mod ask;

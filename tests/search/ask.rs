@@ -107,6 +107,19 @@ fn files_as_people_save_them_give_the_same_passage() {
 }
 
 #[test]
+fn a_question_past_the_limit_on_words_says_so() {
+    let ask = |count: usize| {
+        let words: Vec<_> = (0..count).map(|number| format!("w{number}")).collect();
+        let question = format!("poller {}", words.join(" "));
+        decisions()
+            .workfs(&["ask", &question, "-C", "notes"])
+            .stderr
+    };
+    assert!(ask(1100).contains("only the first 1024 words"));
+    assert_eq!(ask(1000), "");
+}
+
+#[test]
 fn no_question_is_refused() {
     let sandbox = decisions();
     let long = "poller ".repeat(5000);

@@ -101,6 +101,7 @@ pub(super) fn run<'a>(
     let breadth = MIN_PARTS.max(room / BYTES_PER_PART);
     query.limit = MIN_FILES.max(breadth);
     let matches = search::find_in_all(&query, sources)?;
+    notes.gaps.extend(query.gap());
     search::note_gaps(&text, &matches, sources, notes);
 
     let meaning = Meaning::compare(&text, &query, sources, breadth, notes)?;

@@ -70,6 +70,7 @@ pub(super) fn run<'a>(
     let matches = find_in_all(&query, sources)?;
     let ranking = rank::rank(&query, &matches, sources)?;
 
+    notes.gaps.extend(query.gap());
     note_gaps(&search.query, &matches, sources, notes);
     let (shown, total) = (ranking.files.len(), ranking.total);
     if shown < total {

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::index::text::Language;
 use crate::query::Context;
 
-/// Words after this many are ignored, which bounds the work for a pasted page.
+/// Words after this many are not looked for, which bounds the work for a pasted page.
 const MAX_WORDS: usize = 1024;
 
 impl Query {
@@ -38,6 +38,16 @@ impl Query {
             limit: DEFAULT_LIMIT,
         };
         (query, text)
+    }
+
+    /// What the answer may lack because the question is too long.
+    pub fn gap(&self) -> Option<String> {
+        let Expr::All(parts) = &self.expr else {
+            return None;
+        };
+        let is_cut = |part: &Expr| matches!(part, Expr::Any(words) if words.len() == MAX_WORDS);
+        (self.any && parts.iter().any(is_cut))
+            .then(|| format!("only the first {MAX_WORDS} words were looked for"))
     }
 
     /// By id, whether a file passes the filters of a question, whatever words it has.
