@@ -22,6 +22,12 @@ def rg(tree: Path, pattern: str, *options: str) -> Run:
     return timed("rg", "--no-ignore", "--hidden", "--one-file-system", *options, "-e", pattern, tree, allowed=(0, 1))
 
 
+def csearch(tree: Path, pattern: str) -> Run:
+    """It prints a file's last line as it is, so the next hit can follow with no line break."""
+    result, top = timed("csearch", "-n", "--", pattern, allowed=(0, 1)), os.fsencode(tree) + b"/"
+    return Run(result.seconds, result.output.replace(top, b"\n" + top))
+
+
 def hits(result: Run) -> set[Hit]:
     """Commands name files from the current directory."""
     found = re.findall(rb"^(?!# )(.*?):(\d+):", result.output, re.MULTILINE)
@@ -58,7 +64,7 @@ def contest(tree: Path, patterns: list[str], names: list[str], in_csearch: set[b
     contenders: dict[str, Callable[[int], Run]] = {
         "cat": lambda n: timed("cat", tree / "indexes/grep" / f"{patterns[n]}.txt"),
         "command": lambda n: timed("workfs", "grep", "-C", tree, "--", patterns[n], allowed=(0, 1)),
-        "csearch": lambda n: timed("csearch", "-n", "--", patterns[n], allowed=(0, 1)),
+        "csearch": lambda n: csearch(tree, patterns[n]),
         "rg": lambda n: rg(tree, patterns[n], "--line-number", "--column"),
     }
     rounds = list(take_turns({name: contenders[name] for name in names}, len(patterns)))
