@@ -12,8 +12,10 @@ use std::process::{Command, Output};
 
 pub const WORKFS: &str = env!("CARGO_BIN_EXE_workfs");
 
-/// Seconds after which a command is killed, so that a stuck mount cannot hang the tests.
-const TIMEOUT: &str = "120";
+/// The seconds after which a program or a mount is taken to hang. An emulated machine needs more.
+pub fn time_limit() -> u64 {
+    std::env::var("WORKFS_TEST_SECONDS").map_or(120, |seconds| seconds.parse().unwrap())
+}
 
 /// These would lead `--sessions` to the real logs.
 const AGENT_DIRECTORIES: [&str; 5] = [
@@ -58,7 +60,7 @@ impl Sandbox {
         let bin = Path::new(WORKFS).parent().unwrap().display();
         let mut command = Command::new("timeout");
         command
-            .args(["--signal=KILL", TIMEOUT])
+            .args(["--signal=KILL", &time_limit().to_string()])
             .arg(program)
             .current_dir(self.root())
             .env("PATH", format!("{bin}:{}", std::env::var("PATH").unwrap()))

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::common::{Ran, Sandbox, WORKFS, fuse_available, skip};
+use crate::common::{Ran, Sandbox, WORKFS, fuse_available, skip, time_limit};
 
 /// How long something that must happen may take.
 pub const PATIENCE: Duration = Duration::from_secs(20);
@@ -62,7 +62,7 @@ impl Rig {
         let (watchdog, ended) = mpsc::channel();
         let pid = daemon.clone();
         let limit = Duration::from_secs(
-            120 + 2 * setting("WORKFS_SOAK_SECONDS", 0) + setting("WORKFS_KILLS", 0),
+            time_limit() + 2 * setting("WORKFS_SOAK_SECONDS", 0) + setting("WORKFS_KILLS", 0),
         );
         std::thread::spawn(move || {
             if ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout)
