@@ -89,7 +89,14 @@ pub(crate) fn has_ticked_since(changed_ns: i128) -> bool {
     } else {
         SECOND / 50
     };
-    (jiff::Timestamp::now().as_nanosecond() - changed_ns).abs() > tick
+    // Files get their times from the coarse clock, which can stand still in a busy virtual machine.
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: it writes only to `now`.
+    unsafe { libc::clock_gettime(libc::CLOCK_REALTIME_COARSE, &mut now) };
+    (i128::from(now.tv_sec) * SECOND + i128::from(now.tv_nsec) - changed_ns).abs() > tick
 }
 
 /// One name in a directory.
