@@ -90,12 +90,7 @@ pub(crate) fn has_ticked_since(changed_ns: i128) -> bool {
         SECOND / 50
     };
     // Files get their times from the coarse clock, which can stand still in a busy virtual machine.
-    let mut now = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: it writes only to `now`.
-    unsafe { libc::clock_gettime(libc::CLOCK_REALTIME_COARSE, &mut now) };
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
     (i128::from(now.tv_sec) * SECOND + i128::from(now.tv_nsec) - changed_ns).abs() > tick
 }
 
