@@ -28,7 +28,8 @@ type TermsByWord = FxHashMap<Box<[u8]>, Box<[u32]>>;
 
 /// The first `length` bytes of `window` as numbers, which hash and compare without a loop.
 fn short_key(window: &[u8; SHORT_WORD], length: usize) -> (u64, u64) {
-    let bytes = u128::from_le_bytes(*window) << (8 * (SHORT_WORD - length));
+    // The word stays in the low bits. Shifted to the top, short words would hash alike.
+    let bytes = u128::from_le_bytes(*window) & u128::MAX >> (8 * (SHORT_WORD - length));
     (bytes as u64, (bytes >> 64) as u64)
 }
 
