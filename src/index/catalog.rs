@@ -21,7 +21,7 @@ const SCHEMA: &str = concat!(
 );
 
 /// Raise this when the same file would be indexed differently.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 
 const FACT_TABLES: [&str; 6] = [
     "DELETE FROM entry_sections WHERE entry = ?",

@@ -12,6 +12,10 @@ use crate::extract::{self, FileFormat};
 /// less, and the trigram index larger.
 const PIECE: usize = 16 << 10;
 
+/// If the line that fills a piece has this length, it starts the next one instead. Showing a
+/// short message of a log then parses no large tool result.
+const LONG_LINE: usize = PIECE / 4;
+
 /// This much of a file decides its format, and whether it is binary.
 const HEAD: usize = 64 << 10;
 
@@ -81,10 +85,11 @@ impl<'a> Pieces<'a> {
             .take(missing as u64)
             .read_to_end(&mut self.buffer)?;
         let limit = self.format.max_piece();
+        self.finish_line(limit)?;
+        if let Some(start) = self.long_last_line() {
+            return Ok(start);
+        }
         loop {
-            if !self.buffer.ends_with(b"\n") {
-                self.read_line(limit.saturating_sub(self.buffer.len()))?;
-            }
             let end = self.buffer.len();
             if self.text.fill_buf()?.is_empty() {
                 return Ok(end);
@@ -98,7 +103,24 @@ impl<'a> Pieces<'a> {
             {
                 return Ok(end);
             }
+            self.finish_line(limit)?;
         }
+    }
+
+    /// Where the last line of a full buffer starts, if it is long and a piece can end there.
+    fn long_last_line(&self) -> Option<usize> {
+        let (_, unended) = self.buffer.split_last()?;
+        let (before, line) = self.buffer.split_at(unended.rfind_byte(b'\n')? + 1);
+        let is_long = self.buffer.len() >= PIECE && line.len() >= LONG_LINE;
+        (is_long && self.format.can_end(before, line)).then_some(before.len())
+    }
+
+    /// Reads to the end of the line, or until the buffer has `limit` bytes.
+    fn finish_line(&mut self, limit: usize) -> io::Result<()> {
+        if !self.buffer.ends_with(b"\n") {
+            self.read_line(limit.saturating_sub(self.buffer.len()))?;
+        }
+        Ok(())
     }
 
     fn read_line(&mut self, limit: usize) -> io::Result<usize> {
@@ -132,5 +154,26 @@ impl<R: Read> Read for Filled<R> {
             buffer = &mut buffer[count..];
         }
         Ok(room - buffer.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn piece_lengths(line_lengths: &[usize]) -> Vec<usize> {
+        let line = |length: &usize| "x".repeat(length - 1) + "\n";
+        let text: String = line_lengths.iter().map(line).collect();
+        let path = RelPath::new("log.txt").unwrap();
+        let mut pieces = Pieces::open(&path, text.as_bytes()).unwrap().unwrap();
+        std::iter::from_fn(|| Some(pieces.next_piece().unwrap()?.bytes.len())).collect()
+    }
+
+    #[test]
+    fn a_long_line_that_would_fill_a_piece_starts_the_next() {
+        assert_eq!(piece_lengths(&[10, 20, PIECE, 30]), [30, PIECE, 30]);
+        assert_eq!(piece_lengths(&[10, PIECE]), [10, PIECE]);
+        assert_eq!(piece_lengths(&[PIECE - 10, 20, 30]), [PIECE + 10, 30]);
+        assert_eq!(piece_lengths(&[10, LONG_LINE]), [10 + LONG_LINE]);
     }
 }
