@@ -330,9 +330,11 @@ impl Drop for History {
     }
 }
 
-/// The error for asking about the history of an archive.
+/// The error for asking about the history of an archive, or of agents' logs.
 pub(crate) fn no_history() -> Error {
-    Error::invalid("an archive has no change journal; compare two with `workfs diff`")
+    Error::invalid(
+        "archives and session logs have no change journal; compare two archives with `workfs diff`",
+    )
 }
 
 fn now_ns() -> i64 {
