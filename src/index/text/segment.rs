@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -36,7 +37,7 @@ pub struct SegmentRecord {
     pub stamp: i64,
 }
 
-/// A word or trigram that was found in a segment.
+/// A word that was found in a segment.
 #[derive(PartialEq)]
 pub struct Term(TermInfo);
 
@@ -176,11 +177,9 @@ impl Segment {
         let words = self.field(WORDS)?;
         let mut terms = Vec::new();
         for pattern in patterns {
-            let mut keys = words
-                .terms()
-                .search(pattern)
-                .into_stream()
-                .map_err(unreadable)?;
+            let Range { start, end } = pattern.bounds();
+            let keys = words.terms().search(pattern).ge(start).lt(end);
+            let mut keys = keys.into_stream().map_err(unreadable)?;
             while let Some((key, term)) = keys.next() {
                 if let Some((zone, role)) = Zone::of_key(key).filter(|_| pattern.confirms(key)) {
                     terms.push((zone, role, Term(term.clone())));
@@ -232,20 +231,22 @@ impl Segment {
         Ok(())
     }
 
-    /// Looks up a trigram by its three classes.
-    pub fn trigram(&self, classes: &[u8]) -> Result<Option<Term>> {
-        let found = self.field(TRIGRAMS)?.terms().get(classes);
-        Ok(found.map_err(unreadable)?.map(Term))
+    /// How many documents have a trigram, which is given by its classes.
+    pub fn trigram_count(&self, trigram: &[u8; 3]) -> Result<u32> {
+        let found = self.field(TRIGRAMS)?.terms().get(trigram);
+        Ok(found.map_err(unreadable)?.map_or(0, |term| term.doc_freq))
     }
 
-    /// The documents that have a trigram, in order.
-    pub fn trigram_docs(&self, trigram: &Term) -> Result<Vec<u32>> {
-        let detail = IndexRecordOption::Basic;
-        let mut blocks = self
-            .field(TRIGRAMS)?
-            .read_block_postings_from_terminfo(&trigram.0, detail)
+    /// Those documents, in order.
+    pub fn trigram_docs(&self, trigram: &[u8; 3]) -> Result<Vec<u32>> {
+        let trigrams = self.field(TRIGRAMS)?;
+        let Some(term) = trigrams.terms().get(trigram).map_err(unreadable)? else {
+            return Ok(Vec::new());
+        };
+        let mut blocks = trigrams
+            .read_block_postings_from_terminfo(&term, IndexRecordOption::Basic)
             .map_err(unreadable)?;
-        let mut docs = Vec::with_capacity(trigram.documents() as usize);
+        let mut docs = Vec::with_capacity(term.doc_freq as usize);
         while !blocks.docs().is_empty() {
             docs.extend(blocks.docs());
             blocks.advance();

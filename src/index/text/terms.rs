@@ -5,6 +5,7 @@
 //! a stem, while prefixes and typos are matched against real words and not against stems.
 //! Other languages leave no trace in a key: the words that start like a stem are stemmed when asked for.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use levenshtein_automata::{DFA, Distance, LevenshteinAutomatonBuilder, SINK_STATE};
@@ -143,6 +144,20 @@ impl Pattern {
         Self::Typo(Box::new(ONE_EDIT.build_dfa(surface)))
     }
 
+    /// Every key that it accepts is in this range. A walk of the dictionary reads each branch
+    /// before it asks the automaton, so bounds spare it most of them.
+    pub fn bounds(&self) -> Range<Vec<u8>> {
+        let join = |text: &str, byte| [text.as_bytes(), &[byte]].concat();
+        match self {
+            Self::Numbered(word) => join(word, b'0')..join(word, b'9' + 1),
+            // A word shares at least its first letter with its stem.
+            Self::Stem(start) | Self::Prefix(start) | Self::Inflections { start, .. } => {
+                start.bytes().take(1).collect()..join(start, u8::MAX)
+            }
+            Self::Typo(_) => Vec::new()..vec![u8::MAX],
+        }
+    }
+
     /// Whether a key that the automaton accepted is really wanted.
     pub fn confirms(&self, key: &[u8]) -> bool {
         let (language, wanted, prefix) = match self {
@@ -236,7 +251,7 @@ mod tests {
         let end = key
             .iter()
             .fold(pattern.start(), |state, &byte| pattern.accept(&state, byte));
-        pattern.is_match(&end) && pattern.confirms(&key)
+        pattern.bounds().contains(&key) && pattern.is_match(&end) && pattern.confirms(&key)
     }
 
     #[test]
@@ -245,6 +260,13 @@ mod tests {
         assert!(finds(&memories, "memory") && finds(&memories, "memories"));
         assert!(!finds(&memories, "memo") && !finds(&memories, "memos"));
         assert!(finds(&Pattern::english("die"), "dying"));
+    }
+
+    #[test]
+    fn a_number_may_follow_a_word() {
+        let numbered = Pattern::Numbered("sqlite".into());
+        assert!(finds(&numbered, "sqlite0") && finds(&numbered, "sqlite99"));
+        assert!(!finds(&numbered, "sqlite") && !finds(&numbered, "sqlite3x"));
     }
 
     #[test]

@@ -212,12 +212,13 @@ fn require_indexed(path: &RelPath, context: &Context<'_>) -> Result<()> {
 fn candidates<'a>(pattern: &Pattern, context: &Context<'a>) -> Result<Vec<Candidate<'a>>> {
     let snapshot = context.snapshot;
     let mut candidates = Vec::new();
+    let mut plan = pattern.plan.clone();
+    if let Some(largest) = snapshot.shards().max_by_key(|shard| shard.alive()) {
+        plan.sort_by_rarity(&largest.segment)?;
+    }
     for shard in snapshot.shards() {
         context.cancel.check()?;
-        for doc in pattern
-            .plan
-            .filter(&shard.segment, (0..shard.segment.record().docs).collect())?
-        {
+        for doc in plan.filter(&shard.segment, (0..shard.segment.record().docs).collect())? {
             if let Some(owner) = shard.owner(doc)
                 && let Some(file) = snapshot.by_id(owner.entry)
                 && !file.has_cut_line

@@ -19,10 +19,10 @@ const MAX_LENGTH: usize = 64;
 type Strings = BTreeSet<Vec<u8>>;
 
 /// A condition on a document's trigrams.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Plan {
-    /// It has all trigrams of this string of classes.
-    Has(Vec<u8>),
+    /// It has all of these trigrams, each given by its classes.
+    Has(Vec<[u8; 3]>),
     /// With no parts, this lets everything through.
     All(Vec<Plan>),
     Any(Vec<Plan>),
@@ -55,28 +55,35 @@ impl Plan {
             if string.len() < 3 {
                 ANYTHING
             } else {
-                Self::Has(string)
+                Self::Has(string.array_windows().copied().collect())
             }
         };
         Self::any(strings.into_iter().map(has).collect())
+    }
+
+    /// Puts first the trigrams that are rarest in `sample`. Most segments are then ruled out after
+    /// a few lookups.
+    pub fn sort_by_rarity(&mut self, sample: &Segment) -> Result<()> {
+        match self {
+            Self::Has(trigrams) => {
+                let counted = |it: &[u8; 3]| Ok((sample.trigram_count(it)?, *it));
+                let sorted: Result<BTreeSet<_>> = trigrams.iter().map(counted).collect();
+                *trigrams = sorted?.into_iter().map(|(_, trigram)| trigram).collect();
+                Ok(())
+            }
+            Self::All(plans) | Self::Any(plans) => {
+                (plans.iter_mut()).try_for_each(|plan| plan.sort_by_rarity(sample))
+            }
+        }
     }
 
     /// Those of `docs`, which are in order, that meet the condition.
     pub fn filter(&self, segment: &Segment, mut docs: Vec<u32>) -> Result<Vec<u32>> {
         match self {
             _ if docs.is_empty() => {}
-            Self::Has(string) => {
-                let found = string.windows(3).map(|trigram| segment.trigram(trigram));
-                let Some(mut found) = found.collect::<Result<Option<Vec<_>>>>()? else {
-                    return Ok(Vec::new());
-                };
-                found.sort_unstable_by_key(|trigram| trigram.documents());
-                for trigram in &found {
-                    let mut having = segment.trigram_docs(trigram)?.into_iter().peekable();
-                    docs.retain(|doc| {
-                        while having.next_if(|other| other < doc).is_some() {}
-                        having.peek() == Some(doc)
-                    });
+            Self::Has(trigrams) => {
+                for trigram in trigrams {
+                    docs = in_both(docs, segment.trigram_docs(trigram)?);
                     if docs.is_empty() {
                         break;
                     }
@@ -96,6 +103,12 @@ impl Plan {
         }
         Ok(docs)
     }
+}
+
+fn in_both(a: Vec<u32>, b: Vec<u32>) -> Vec<u32> {
+    let (mut few, many) = if a.len() < b.len() { (a, b) } else { (b, a) };
+    few.retain(|doc| many.binary_search(doc).is_ok());
+    few
 }
 
 impl Known {
