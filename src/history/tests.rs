@@ -94,7 +94,7 @@ fn each_form_of_when_is_told_from_the_others() {
         Some(When::Time(1_000_000_000))
     );
     for time in ["2h", "1h30m", "2w", "2026-01-01", "2026-01-01T15:00"] {
-        assert!(matches!(parse(time), Some(When::Time(_))), "{time}");
+        std::assert_matches!(parse(time), Some(When::Time(_)), "{time}");
     }
     for mark in ["before", "v1.2", "P1D", "42", "step 2"] {
         assert_eq!(parse(mark), Some(When::Mark(mark.into())));

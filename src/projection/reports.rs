@@ -28,7 +28,7 @@ pub fn catalog(visit: &Visit<'_>) -> Result<Node> {
 
 pub fn view(visit: &Visit<'_>, rest: &RelPath) -> Result<Node> {
     let name = visit.path.as_bytes().to_str().ok();
-    let name = name.and_then(|name| name.strip_prefix("views/")?.strip_suffix(".txt"));
+    let name = name.and_then(|name| name.strip_circumfix("views/", ".txt"));
     let name = name
         .filter(|_| rest.names().count() == 1)
         .ok_or_else(Error::not_found)?;

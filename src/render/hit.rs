@@ -82,7 +82,7 @@ fn write_text(hit: &Hit<'_>, out: &mut Vec<u8>, colored: bool, write: fn(&mut Ve
 pub fn shown_text(hit: &Hit<'_>) -> String {
     let mut text = Vec::new();
     write_text(hit, &mut text, false, Vec::extend_from_slice);
-    String::from_utf8_lossy(&text).into_owned()
+    String::from_utf8_lossy_owned(text)
 }
 
 /// Appends `path:line:column:text`.

@@ -119,8 +119,10 @@ impl Settings {
 /// The item is spaced as the container's first one is.
 fn append(text: &str, container: &str, item: &str) -> String {
     let inside = &container[1..container.len() - 1];
-    let start = inside.as_ptr().addr() - text.as_ptr().addr();
-    let (before, after) = text.split_at(start + inside.trim_end().len());
+    let items = text
+        .substr_range(inside.trim_end())
+        .expect("it is a slice of it");
+    let (before, after) = text.split_at(items.end);
     let indent = &inside[..inside.len() - inside.trim_start().len()];
     match inside.trim() {
         "" if container.starts_with('{') => format!("{before}\n  {item}\n{}", after.trim_start()),

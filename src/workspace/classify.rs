@@ -220,7 +220,7 @@ fn is_policy(in_system: &[u8]) -> bool {
 
 fn memory_type(in_memory: &[u8], name: &[u8]) -> PathType {
     match split_first_name(in_memory).unwrap_or_default().0 {
-        b"project" => match name.strip_suffix(b".md").unwrap_or(name) {
+        b"project" => match name.trim_suffix(b".md") {
             b"architecture" | b"decisions" | b"preferences" | b"open-questions"
             | b"known-issues" => PathType::ProjectMemory,
             _ => PathType::OrphanMemory,

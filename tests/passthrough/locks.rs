@@ -36,7 +36,7 @@ fn flock_excludes_on_every_side() {
         for (first, second) in SIDES {
             let (holder, other) = (lock_file(rig, first), lock_file(rig, second));
             holder.lock_shared().unwrap();
-            assert!(matches!(other.try_lock(), Err(TryLockError::WouldBlock)));
+            std::assert_matches!(other.try_lock(), Err(TryLockError::WouldBlock));
             other.try_lock_shared().unwrap();
             drop(holder);
             other.lock().unwrap();

@@ -252,7 +252,7 @@ fn decode(text: &str, out: &mut Vec<u8>) -> Checked {
 }
 
 fn parse_time(text: &str) -> Checked<i128> {
-    let digits = text.strip_prefix('-').unwrap_or(text);
+    let digits = text.trim_prefix('-');
     let plain =
         text.len() <= 32 && (digits == "0" || digits.starts_with(|c| matches!(c, '1'..='9')));
     text.parse()

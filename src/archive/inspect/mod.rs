@@ -145,6 +145,6 @@ mod tests {
 
         *bytes.last_mut().unwrap() ^= 1;
         std::fs::write(&file, &bytes).unwrap();
-        assert!(matches!(read(), Err(Fault::Refused(_))));
+        std::assert_matches!(read(), Err(Fault::Refused(_)));
     }
 }

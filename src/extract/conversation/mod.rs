@@ -195,6 +195,6 @@ impl FileFormat for Log {
 
 /// A log's name without `.jsonl`, `.jsonl.zst` or the like.
 pub fn file_stem(path: &RelPath) -> &[u8] {
-    let name = path.name().strip_suffix(b".zst").unwrap_or(path.name());
+    let name = path.name().trim_suffix(b".zst");
     name.rsplit_once_str(".").map_or(name, |(stem, _)| stem)
 }

@@ -303,7 +303,7 @@ impl Votes {
         {
             // Taking ASCII whole is quick, and gives no vote to `de->name` or `die(…)`.
             if stretch.is_ascii() {
-                count(stretch.strip_suffix(b"?").unwrap_or(stretch));
+                count(stretch.trim_suffix(b"?"));
             } else {
                 words::words(stretch).for_each(|word| count(&stretch[word]));
             }

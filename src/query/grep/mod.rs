@@ -149,7 +149,7 @@ impl Results<'_> {
     fn lines<'t>(&self, text: &'t [u8], mut line: u64) -> impl Iterator<Item = Hit<'t>> {
         // An empty text has no line, and the ending of the last line starts no further one.
         let mut from = if text.is_empty() { usize::MAX } else { 0 };
-        let text = text.strip_suffix(b"\n").unwrap_or(text);
+        let text = text.trim_suffix(b"\n");
         let mut counted = 0;
         iter::from_fn(move || {
             let (Range { start, end }, found) = self.pattern.find_line(text, from)?;

@@ -87,10 +87,7 @@ impl Filter {
             }
             ("role", _) => Self::Role(Roles::parse(value)?),
             ("touched", _) => Self::Touched(value.trim_start_matches("./").into()),
-            _ => Self::Meta(
-                key.strip_prefix("meta.").unwrap_or(key).into(),
-                Condition::parse(value),
-            ),
+            _ => Self::Meta(key.trim_prefix("meta.").into(), Condition::parse(value)),
         })
     }
 

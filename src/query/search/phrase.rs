@@ -82,7 +82,7 @@ fn is_separator(c: char) -> bool {
 fn bare(text: &str) -> &str {
     let text = text.trim_start_matches(['`', '\'']);
     let text = text.trim_end_matches(['`', '\'', '’', '.', ',', ';', '?', '!']);
-    let inside = |mark: &str| text.strip_prefix(mark)?.strip_suffix(mark);
+    let inside = |mark: &str| text.strip_circumfix(mark, mark);
     // `__init__` is a name.
     let emphasised = ["***", "**", "*", "~~"]
         .into_iter()

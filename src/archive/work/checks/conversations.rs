@@ -62,7 +62,7 @@ impl PrivateVolume<'_> {
             Err(_) => return Ok(()),
         };
         for file in &files {
-            let file = file.strip_prefix(MOUNT_POINT).unwrap_or(file);
+            let file = file.trim_prefix(MOUNT_POINT);
             if self.is_removed(file) || is_edited && !is_file(self.now, file) {
                 return Err(Error::invalid(format!(
                     "{} is missing, and piwork refuses a Work without each conversation that \

@@ -154,9 +154,7 @@ fn description(text: &str) -> Result<(), String> {
             _ => {}
         }
     }
-    is_described
-        .then_some(())
-        .ok_or_else(|| "has no description".into())
+    is_described.ok_or_else(|| "has no description".into())
 }
 
 /// Whether a YAML scalar is a string with something in it.

@@ -126,7 +126,7 @@ impl Process {
 
     /// Only a whole reply is returned, so that a breach of a limit never looks like a short answer.
     fn ask(&mut self, job: &Job, limit: &TimeLimit<'_>) -> Result<Vec<u8>> {
-        let job = postcard::to_stdvec(job).map_err(Error::other)?;
+        let job = postcard::to_vec(job).map_err(Error::other)?;
         let mut input = self.0.stdin.take().expect("it is piped");
         input.write_all(&job).map_err(Error::other)?;
         drop(input);

@@ -65,14 +65,14 @@ impl Table {
 
     /// Adds the next cell, and gives the size of all so far.
     pub(super) fn push(&mut self, cell: Cell<'_>) -> Result<usize> {
-        postcard::to_io(&cell, &mut self.cells).map_err(Error::other)?;
+        postcard::to_extend(&cell, &mut self.cells).map_err(Error::other)?;
         Ok(self.cells.len())
     }
 
     /// Writes the error, or else the names of the columns and then the cells.
     pub(super) fn encode(table: Result<Self>, out: &mut impl Write) -> Result<()> {
         let head = table.as_ref().map(|table| &table.columns);
-        out.write_all(&postcard::to_stdvec(&head).map_err(Error::other)?)?;
+        out.write_all(&postcard::to_vec(&head).map_err(Error::other)?)?;
         out.write_all(table.as_ref().map_or(&[], |table| &table.cells))?;
         Ok(out.flush()?)
     }
