@@ -4,7 +4,9 @@ use crate::fixture::{Workspace, when_mounted};
 
 const RUNAWAY: &str = r#"
     runaway='with recursive n(i) as (select 1 union all select i + 1 from n) select max(i) from n'
-    is_waiting() { grep -qE 'request_wait_answer|fuse' "/proc/$1/wchan"; }
+    daemon=$(daemon_pid)
+    statements_running() { [[ $(pgrep -c -P "$daemon" -f '^workfs-sql') == "$1" ]]; }
+    is_waiting() { ! is_gone "$1"; }
 "#;
 
 #[test]
@@ -16,8 +18,8 @@ fn a_runaway_query_ends_at_its_deadline_while_other_reads_go_on() {
                 # More of them than there are FUSE threads.
                 for n in {1..6}; do
                     cat "sql/$runaway limit $n.csv" > "$OLDPWD/out$n" 2>"$OLDPWD/err$n" & slow[n]=$!
-                    eventually is_waiting $!
                 done
+                eventually statements_running 6
                 echo quokka > ../new.md
                 grep -q new.md hits/quokka.txt
                 same "$(tail -1 'sql/select 42.csv' | tr -d '\r')" 42
@@ -37,7 +39,7 @@ fn ctrl_c_ends_a_query_and_a_harmless_signal_does_not() {
         # A fatal signal would end the reader anyway, at the deadline. This one lives to tell why.
         perl -e '$SIG{INT} = $SIG{WINCH} = sub {}; $| = 1; open F, shift or print $!' \
             "$ROOT/indexes/sql/$runaway.csv" > said & reader=$!
-        eventually is_waiting $reader
+        eventually statements_running 1
         kill -WINCH $reader
         cat "$ROOT/indexes/hits/retry.txt"
         is_waiting $reader
@@ -50,13 +52,11 @@ fn ctrl_c_ends_a_query_and_a_harmless_signal_does_not() {
 #[test]
 fn an_interrupted_statement_stops_even_inside_a_function() {
     let script = r#"
-        is_running() { pgrep -P "$(daemon_pid)" -f '^workfs-sql' >/dev/null; }
-        is_over() { ! is_running; }
         workfs sql -C "$ROOT" "select instr(printf('%.*c', 16e6, 'a'), printf('%.*c', 8e6, 'a') || 'b')" &
-        eventually is_running
+        eventually statements_running 1
         kill $!
-        eventually is_over"#;
-    when_mounted(script);
+        eventually statements_running 0"#;
+    when_mounted(&format!("{RUNAWAY}{script}"));
 }
 
 #[test]
