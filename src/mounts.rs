@@ -175,7 +175,9 @@ impl Mount {
 
     /// The mount as it is now, wherever it has been moved; `None` once it is unmounted.
     pub fn current(&self) -> Result<Option<Self>> {
-        Ok(all()?.into_iter().find(|now| now.device == self.device))
+        // The kernel gives a free device number to the very next mount.
+        let is_same = |now: &Self| now.device == self.device && now.source == self.source;
+        Ok(all()?.into_iter().find(is_same))
     }
 
     /// Asks the daemon for `statfs`, to which the kernel caches no answer.

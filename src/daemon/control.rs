@@ -1,10 +1,11 @@
 //! The socket through which a mount's daemon is described, held and ended. It is named after the
-//! mount's device.
+//! mount's device and source, since the kernel gives a free device number to the very next mount.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ use super::request::{Mode, Options};
 use crate::engine::Status;
 use crate::mounts::Mount;
 use crate::service::socket::{self, Listener, OTHER_VERSION, Reply, connection_error};
-use crate::{Error, ErrorKind, Result};
+use crate::{Digest, Error, ErrorKind, Result};
 
 /// How long a daemon gets to describe itself, or to end when it is forced to.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -58,7 +59,8 @@ pub fn lock_mounts() -> Result<File> {
 
 fn socket_name(mount: &Mount) -> String {
     let (major, minor) = mount.device;
-    format!("{major}:{minor}")
+    let source = Digest::of(mount.source.as_os_str().as_bytes());
+    format!("{major}:{minor}-{source:.12}")
 }
 
 /// Serves the socket of `mount`, and passes on what is asked to the daemon's main thread.
@@ -127,11 +129,10 @@ impl Client {
     /// Waits for mounts that are being made, whose sockets come last. `None` if there is no socket.
     pub fn connect_when_started(mount: &Mount) -> Result<Option<Self>> {
         // A sandbox may refuse the lock, and then refuses the socket too.
-        let _ = lock_mounts();
-        match Self::connect(mount) {
-            Ok(client) => Ok(Some(client)),
-            Err(_) if mount.current()?.is_some() => Ok(None),
-            Err(_) => Err(connection_error(io::ErrorKind::NotFound.into())),
+        let _lock = lock_mounts();
+        match mount.current()? {
+            Some(_) => Ok(Self::connect(mount).ok()),
+            None => Err(connection_error(io::ErrorKind::NotFound.into())),
         }
     }
 

@@ -66,3 +66,28 @@ fn shells_that_overlap_share_a_mount_until_the_last_has_left() {
         is_unmounted"#,
     );
 }
+
+#[test]
+fn a_shell_does_not_take_a_later_mount_for_the_one_that_it_found() {
+    with_sample(
+        r#"cp -r ws other
+        workfs mount ws
+        exec 9< "$XDG_STATE_HOME/workfs/mounts"
+        flock 9
+        workfs shell ws -- test -s indexes/hits/retry.txt 9<&- & shell=$!
+        eventually grep -qE -- "-> FLOCK.* $shell " /proc/locks
+        kill -STOP $shell
+        eventually grep -q "^State:.T" /proc/$shell/status
+
+        # The new mount gets the device number of the old one.
+        daemon=$(daemon_pid)
+        fusermount3 -u ws/indexes
+        exec 9<&-
+        eventually is_gone $daemon
+        workfs mount other
+        kill -CONT $shell
+        wait $shell
+        workfs unmount other
+        is_unmounted"#,
+    );
+}
