@@ -169,7 +169,7 @@ impl Catalog {
 
     /// Adds or updates an entry. Without `facts`, those that it had stay.
     pub fn put(&self, entry: &Entry, facts: Option<&Facts>, replaces: bool) -> Result<()> {
-        let class = Some(entry.class).filter(|_| entry.is_indexed());
+        let class = entry.is_indexed().then_some(entry.class);
         let pieces: Vec<u8> = entry
             .pieces
             .iter()
