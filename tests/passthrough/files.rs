@@ -4,13 +4,15 @@ use std::fs::{self, File, FileTimes};
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
-use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags, SeekFrom, XattrFlags};
+use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags, SeekFrom, StatxFlags, XattrFlags};
 use rustix::io::Errno;
 
 use crate::rig::{
-    Mapping, is_root, linux_is_at_least, mounted, mounted_with, names, open, read, write,
+    Mapping, is_root, linux_is_at_least, mounted, mounted_with, names, open, read, setting, write,
 };
 
 #[test]
@@ -232,5 +234,41 @@ fn the_mount_has_the_size_of_the_disk_beneath() {
     mounted(|rig| {
         let blocks = |path| rustix::fs::statvfs(path).unwrap().f_blocks;
         assert_eq!(blocks(rig.mnt("")), blocks(rig.src("")));
+    });
+}
+
+#[test]
+fn a_running_program_cannot_be_emptied() {
+    mounted_with(&[], "cp /bin/sleep sleep", |rig| {
+        let mut program = Command::new(rig.mnt("sleep")).arg("60").spawn().unwrap();
+        let opened = [OFlags::RDONLY, OFlags::WRONLY, OFlags::RDWR].map(|access| {
+            rustix::fs::open(rig.mnt("sleep"), access | OFlags::TRUNC, Mode::empty()).err()
+        });
+        program.kill().unwrap();
+        program.wait().unwrap();
+        assert_eq!(opened, [Some(Errno::TXTBSY); 3]);
+        assert!(fs::read(rig.src("sleep")).unwrap() == fs::read("/bin/sleep").unwrap());
+    });
+}
+
+#[test]
+fn a_directory_has_the_time_of_its_new_entry_while_others_look_at_it() {
+    mounted_with(&[], "mkdir dir", |rig| {
+        let (dir, real) = (rig.mnt("dir"), rig.src("dir"));
+        let modified = |dir: &Path| dir.metadata().unwrap().modified().unwrap();
+        let is_stale_after_create = |number: &u64| {
+            open(dir.join(number.to_string()));
+            modified(&dir) != modified(&real)
+        };
+        let stale = std::thread::scope(|scope| {
+            let rounds = 0..setting("WORKFS_ROUNDS", 1000);
+            let creator = scope.spawn(|| rounds.filter(is_stale_after_create).count());
+            while !creator.is_finished() {
+                let afresh = AtFlags::STATX_FORCE_SYNC;
+                rustix::fs::statx(CWD, &dir, afresh, StatxFlags::BASIC_STATS).unwrap();
+            }
+            creator.join().unwrap()
+        });
+        assert_eq!(stale, 0);
     });
 }

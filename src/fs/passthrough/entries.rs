@@ -145,6 +145,8 @@ impl Core {
         if let Ok(stat) = Stat::of(&dir.fd) {
             self.record_own_change(dir.ino, &stat);
         }
+        // The kernel expires them itself, but would still take an older answer that is on its way.
+        self.invalidate_attributes(dir.ino);
         Ok(result)
     }
 

@@ -24,6 +24,7 @@ pub struct Handle {
     /// `RDONLY`, `WRONLY` or `RDWR`.
     pub access: OFlags,
     pub was_opened_to_append: bool,
+    pub was_opened_to_execute: bool,
     pub inode: Arc<OpenInode>,
 }
 

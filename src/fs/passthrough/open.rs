@@ -21,6 +21,9 @@ use super::names::Place;
 use super::stat::{PATH_ONLY, Stat};
 use crate::fs::caller::Caller;
 
+/// Marks the `open` that `execve` makes. It is the kernel's `__FMODE_EXEC`.
+const FOR_EXEC: i32 = 0x20;
+
 /// Registers a file for kernel passthrough.
 pub type OpenBacking<'a> = &'a dyn Fn(BorrowedFd) -> io::Result<BackingId>;
 
@@ -77,6 +80,10 @@ impl Core {
         let is_writable = flags.0 & libc::O_ACCMODE != libc::O_RDONLY;
         let truncates = flags.0 & libc::O_TRUNC != 0;
         if truncates {
+            // For a read-only descriptor the kernel checks this only after we have answered.
+            if !is_writable && self.is_running(ino) {
+                return Err(Errno::TXTBSY);
+            }
             self.truncate(caller, ino, (&file.fd, is_writable), 0, drop_set_id)?;
             file.stat = Stat::of(&file.fd)?;
             self.record_own_change(ino, &file.stat);
@@ -87,6 +94,16 @@ impl Core {
             self.invalidate_attributes(ino);
         }
         Ok(self.choose_route(caller, &handle, &file.stat, file.path.name(), backing))
+    }
+
+    /// Whether the file is a program that was started through the mount.
+    fn is_running(&self, ino: INodeNo) -> bool {
+        let executes = |&fh: &u64| {
+            let handle = self.files.get(FileHandle(fh));
+            handle.is_ok_and(|handle| handle.was_opened_to_execute)
+        };
+        self.open_inode(ino)
+            .is_some_and(|open| open.state.lock().files.keys().any(executes))
     }
 
     pub(super) fn create(
@@ -178,6 +195,7 @@ impl Core {
                 fd,
                 access,
                 was_opened_to_append: flags.0 & libc::O_APPEND != 0,
+                was_opened_to_execute: flags.0 & FOR_EXEC != 0,
                 inode,
             })
             .1)
